@@ -1,0 +1,35 @@
+# Compiler settings for every target. CMakePresets.json chooses among the options.
+set(FARWIRE_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
+option(FARWIRE_WERROR "Treat warnings in src/ as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+
+if(FARWIRE_SANITIZE)
+  add_compile_options(-fsanitize=${FARWIRE_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${FARWIRE_SANITIZE})
+endif()
+
+# For code that is loaded into other people's programs: it brings its own C++ runtime, hidden,
+# because a preloaded libstdc++ stops a program that needs a newer one.
+function(farwire_guest_library target)
+  target_link_options(${target} PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed
+                      LINKER:-z,nodelete)
+  if(NOT FARWIRE_SANITIZE)
+    target_link_options(${target} PRIVATE -static-libstdc++ LINKER:-z,defs)
+  endif()
+  set_target_properties(${target} PROPERTIES INSTALL_RPATH "$ORIGIN" BUILD_WITH_INSTALL_RPATH ON)
+  install(TARGETS ${target} LIBRARY DESTINATION ${FARWIRE_PRIVATE_LIBDIR})
+endfunction()

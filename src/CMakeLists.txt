@@ -1,0 +1,15 @@
+add_compile_options(-Wshadow -Wconversion -Wno-sign-conversion -Wnon-virtual-dtor)
+if(FARWIRE_WERROR)
+  add_compile_options(-Werror)
+endif()
+
+# Each folder uses only those before it; scripts/check-layers holds us to that.
+add_subdirectory(base)
+add_subdirectory(wire)
+add_subdirectory(host)
+add_subdirectory(core)
+add_subdirectory(transport/shm)
+add_subdirectory(cm)
+add_subdirectory(device)
+add_subdirectory(abi)
+add_subdirectory(cli)

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cerrno>
+#include <string>
+#include <string_view>
+#include <tl/expected.hpp>
+#include <utility>
+
+namespace farwire {
+
+// Why something failed: the errno that the C boundary reports, and the cause in plain words.
+struct Error {
+  int code;
+  std::string cause;
+};
+
+template <class T = void>
+using Result = tl::expected<T, Error>;
+using Failure = tl::unexpected<Error>;
+
+[[gnu::cold]] Failure make_failure(int code, fmt::string_view format, fmt::format_args arguments);
+
+template <class... Args>
+[[nodiscard]] Failure fail(int code, fmt::format_string<Args...> format, Args&&... arguments) {
+  return make_failure(code, format, fmt::make_format_args(arguments...));
+}
+
+// The failure of the system call that has just set errno, as "`action`: reason".
+[[nodiscard, gnu::cold]] Failure fail_errno(std::string_view action);
+
+// Hands the error of `result` on to a caller that returns another kind of result.
+template <class T>
+[[nodiscard]] Failure pass_on(Result<T>& result) {
+  return Failure(std::move(result.error()));
+}
+
+}  // namespace farwire

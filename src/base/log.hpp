@@ -1,0 +1,22 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string>
+#include <string_view>
+
+namespace farwire {
+
+// Replaces control characters and invalid UTF-8 with \xNN, so that text from a user or a peer
+// cannot drive a terminal.
+std::string printable(std::string_view text);
+
+[[gnu::cold]] void write_warning(fmt::string_view format, fmt::format_args arguments) noexcept;
+
+// Prints one line on standard error, made printable. A burst of lines is cut short.
+template <class... Args>
+void warn(fmt::format_string<Args...> format, Args&&... arguments) noexcept {
+  write_warning(format, fmt::make_format_args(arguments...));
+}
+
+}  // namespace farwire

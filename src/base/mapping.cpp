@@ -1,0 +1,65 @@
+#include "base/mapping.hpp"
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+namespace farwire {
+
+size_t page_size() { return static_cast<size_t>(getpagesize()); }
+
+Mapping::~Mapping() {
+  if (data_ != nullptr) munmap(data_, size_);
+}
+
+Result<Mapping> Mapping::map(size_t size, int protection, int flags, int fd, uint64_t offset) {
+  void* data = mmap(nullptr, size, protection, flags, fd, static_cast<off_t>(offset));
+  if (data == MAP_FAILED) return fail_errno("cannot map memory");
+  return Mapping(static_cast<std::byte*>(data), size);
+}
+
+Result<Mapping> Mapping::shared(int fd, uint64_t offset, size_t size, Access access) {
+  struct stat status {};
+  if (fstat(fd, &status) != 0) return fail_errno("cannot examine a shared file");
+  const uint64_t file_end = (status.st_size + page_size() - 1) / page_size() * page_size();
+  if (offset > file_end || size > file_end - offset) {
+    return fail(EPROTO, "a shared file has {} bytes, too few for {} at offset {}", status.st_size,
+                size, offset);
+  }
+  const int protection = access == Access::read ? PROT_READ : PROT_READ | PROT_WRITE;
+  auto mapping = map(size, protection, MAP_SHARED, fd, offset);
+  if (mapping) {
+    madvise(mapping->data(), size, MADV_DONTFORK);
+    // Dumping a sparse table or a peer's buffers would only make core files huge.
+    madvise(mapping->data(), size, MADV_DONTDUMP);
+  }
+  return mapping;
+}
+
+Result<Mapping> Mapping::anonymous(size_t size) {
+  return map(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+}
+
+Result<Descriptor> create_memory_file(const char* name, uint64_t size) {
+  // Going past the limit would raise SIGXFSZ.
+  rlimit limit{};
+  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
+    return fail(EFBIG, "shared memory of {} bytes is over the file size limit (ulimit -f)", size);
+  }
+  auto file = Descriptor::from(memfd_create(name, MFD_CLOEXEC), "cannot create shared memory");
+  if (file && ftruncate(file->get(), static_cast<off_t>(size)) != 0) {
+    return fail_errno("cannot size shared memory");
+  }
+  return file;
+}
+
+Result<SharedMemory> SharedMemory::create(const char* name, size_t size) {
+  auto file = create_memory_file(name, size);
+  if (!file) return pass_on(file);
+  auto mapping = Mapping::shared(file->get(), 0, size, Mapping::Access::read_write);
+  if (!mapping) return pass_on(mapping);
+  return SharedMemory{std::move(*file), std::move(*mapping)};
+}
+
+}  // namespace farwire

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "base/descriptor.hpp"
+#include "base/error.hpp"
+
+namespace farwire {
+
+inline constexpr size_t cache_line = 64;
+size_t page_size();
+
+// Owns a mapping of ours. The child of a fork does not inherit a shared one.
+class Mapping {
+ public:
+  enum class Access { read, read_write };
+
+  Mapping() = default;
+  Mapping(Mapping&& other) noexcept
+      : data_(std::exchange(other.data_, nullptr)), size_(other.size_) {}
+  Mapping& operator=(Mapping other) noexcept {
+    std::swap(data_, other.data_);
+    std::swap(size_, other.size_);
+    return *this;
+  }
+  ~Mapping();
+
+  // Maps part of a file. Fails if the file is shorter, where touching it would raise SIGBUS.
+  static Result<Mapping> shared(int fd, uint64_t offset, size_t size, Access access);
+  // Zeroed private memory that costs nothing until it is touched.
+  static Result<Mapping> anonymous(size_t size);
+
+  std::byte* data() const { return data_; }
+  size_t size() const { return size_; }
+  template <class T>
+  T* as() const {
+    return reinterpret_cast<T*>(data_);
+  }
+
+ private:
+  Mapping(std::byte* data, size_t size) : data_(data), size_(size) {}
+  static Result<Mapping> map(size_t size, int protection, int flags, int fd, uint64_t offset);
+
+  std::byte* data_ = nullptr;
+  size_t size_ = 0;
+};
+
+// Creates a sparse memfd of a fixed size.
+Result<Descriptor> create_memory_file(const char* name, uint64_t size);
+
+// Zeroed memory that other processes can map from `file`.
+struct SharedMemory {
+  Descriptor file;
+  Mapping mapping;
+
+  static Result<SharedMemory> create(const char* name, size_t size);
+};
+
+}  // namespace farwire

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "base/error.hpp"
+
+namespace farwire {
+
+enum class Wire { automatic, shm };
+
+// The best way that bytes may reach another process's memory. `map` also lifts the safety
+// conditions on moving pages.
+enum class ShmTier { automatic, map, copy, ring };
+
+// What the user chose, through the launcher's options or their FARWIRE_* variables.
+struct Settings {
+  Wire wire = Wire::automatic;
+  ShmTier shm_tier = ShmTier::automatic;
+  std::string interface;  // A name or an address; empty for the default.
+  std::string device_name = "farwire0";
+  uint32_t vendor_id = 0;
+  uint32_t part_id = 0;
+  bool verbose = false;  // Print the cause of each failed call.
+
+  // Fails on a value that it does not understand, naming the variable and the valid values.
+  static Result<Settings> from_environment();
+};
+
+}  // namespace farwire

@@ -1,0 +1,11 @@
+add_library(farwire_host STATIC
+  counters.cpp
+  cross_memory.cpp
+  ip_address.cpp
+  local_socket.cpp
+  memory_map.cpp
+  network.cpp
+  port_claim.cpp
+  port_identity.cpp
+  slot.cpp)
+target_link_libraries(farwire_host PUBLIC farwire_base)

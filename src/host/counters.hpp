@@ -1,0 +1,84 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/error.hpp"
+#include "base/mapping.hpp"
+
+namespace farwire::host {
+
+// How the bytes travelled: today, the three tiers of the shared-memory wire.
+enum class Path : uint8_t { map, copy, ring };
+inline constexpr size_t path_count = 3;
+
+// The initiator counts the first four, and the receiver the last.
+enum class Operation : uint8_t { send, write, read, atomic, receive };
+inline constexpr size_t operation_count = 5;
+
+enum class Trouble : uint8_t {
+  failed,   // Completions with an error other than a flush.
+  flushed,  // Requests flushed from a QP in the error state.
+  rnr,      // Requests that found no receive posted and had to wait.
+  dropped,  // Messages of UC and UD that were not delivered.
+};
+inline constexpr size_t trouble_count = 4;
+
+// A number with one writer at a time, which other processes may read at any moment.
+class Counter {
+ public:
+  void add(uint64_t amount) { value_.store(value() + amount, std::memory_order_relaxed); }
+  uint64_t value() const { return value_.load(std::memory_order_relaxed); }
+
+ private:
+  std::atomic<uint64_t> value_;
+};
+
+template <class Number>
+struct Tally {
+  struct Traffic {
+    Number operations;
+    Number bytes;
+  };
+  std::array<std::array<Traffic, operation_count>, path_count> traffic;
+  std::array<Number, trouble_count> troubles;
+};
+
+// Each QP counts in a block of its own, under its own lock, so counting needs no atomic
+// instruction. A block is never cleared: the next QP adds to it, and their sum is the process's.
+struct alignas(cache_line) CounterBlock : Tally<Counter> {
+  void count(Path path, Operation operation, uint64_t bytes) {
+    Traffic& entry = traffic[static_cast<size_t>(path)][static_cast<size_t>(operation)];
+    entry.operations.add(1);
+    entry.bytes.add(bytes);
+  }
+  void count(Trouble trouble) { troubles[static_cast<size_t>(trouble)].add(1); }
+};
+
+// This process's counters, in a memfd that `farwire stat` opens through /proc/PID/fd.
+class PublishedCounters {
+ public:
+  static Result<PublishedCounters> create(uint32_t block_count);
+  // Blocks are used from index 0 up; readers look no further than the highest one handed out.
+  CounterBlock& block(uint32_t index);
+
+ private:
+  explicit PublishedCounters(SharedMemory memory) : memory_(std::move(memory)) {}
+  SharedMemory memory_;
+};
+
+struct ProcessCounters {
+  pid_t pid;
+  std::string name;
+  Result<Tally<uint64_t>> totals;  // An error for a process that runs another layout version.
+};
+
+// The counters of every process that this user may look at, by process id. It disturbs none.
+std::vector<ProcessCounters> read_published_counters();
+
+}  // namespace farwire::host

@@ -1,0 +1,1 @@
+#include "host/cross_memory.hpp"

@@ -1,0 +1,1 @@
+#include "host/ip_address.hpp"

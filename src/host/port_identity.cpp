@@ -1,0 +1,1 @@
+#include "host/port_identity.hpp"

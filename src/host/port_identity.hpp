@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/error.hpp"
+#include "base/settings.hpp"
+#include "host/ip_address.hpp"
+#include "host/network.hpp"
+
+namespace farwire::host {
+
+// How the device and its one port name themselves. It follows from the settings and the network
+// alone, so every process of a namespace, the sysfs view and `farwire doctor` agree on it.
+struct PortIdentity {
+  static constexpr unsigned gid_table_length = 32;
+  static constexpr uint16_t pkey = 0xffff;
+  // Codes of ibv_port_attr: 4X at 25 Gb/s a lane.
+  static constexpr uint8_t width_code = 2;
+  static constexpr uint8_t speed_code = 32;
+
+  struct Gid {
+    IpAddress ip;
+    unsigned interface_index;
+    std::string interface_name;
+  };
+
+  std::string interface_name;
+  uint64_t guid;  // In host order. Never 0.
+  uint16_t lid;   // The host's number in its IPv4 subnet, folded into 1 to 0xbfff.
+  // Scripts assume indexes 0, 1 and 3, so each holds the chosen interface's IPv4 address (its IPv6
+  // address if it has none). Index 2 holds its IPv6 address (else the same as 1), and the host's
+  // other addresses follow, loopback last. The rest of the table, at least one entry, is empty.
+  std::vector<Gid> gids;
+
+  static Result<PortIdentity> derive(const Settings& settings, const Network& network);
+};
+
+}  // namespace farwire::host

@@ -1,0 +1,5 @@
+find_package(GTest REQUIRED)
+
+add_subdirectory(unit)
+add_subdirectory(behaviour)
+add_subdirectory(clients)

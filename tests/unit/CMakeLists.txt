@@ -1,0 +1,16 @@
+find_package(rapidcheck REQUIRED)
+
+# farwire_unit_test(NAME SOURCES file... LIBRARIES target...)
+function(farwire_unit_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_executable(unit-${name} ${arg_SOURCES})
+  target_link_libraries(unit-${name} PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main
+                        rapidcheck)
+  add_test(NAME unit.${name} COMMAND unit-${name})
+  set_tests_properties(unit.${name} PROPERTIES LABELS unit TIMEOUT 120
+                       ENVIRONMENT "RC_PARAMS=seed=1")
+endfunction()
+
+add_subdirectory(engine)
+add_subdirectory(launcher)
+add_subdirectory(pages)
