@@ -1,0 +1,41 @@
+# shellcheck shell=bash
+# Sourced by the scripts that need Debian packages.
+
+# What building farwire takes, without its tests.
+# shellcheck disable=SC2034
+build_packages=(g++ cmake ninja-build libibverbs-dev librdmacm-dev libcli11-dev libfmt-dev
+  libexpected-dev nlohmann-json3-dev)
+
+is_installed() {
+  [[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null) =~ (^|$'\n')installed ]]
+}
+
+# need_packages PACKAGE...
+# Installs those that are missing, through sudo when not root. On a system without apt it lists
+# them and carries on, since their equivalents may well be there.
+need_packages() {
+  if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
+    echo "This needs your system's equivalents of these Debian packages: $*" >&2
+    return 0
+  fi
+
+  local package missing=() as_root=()
+  for package; do
+    is_installed "$package" || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      echo "Packages are missing. As root, run: apt-get install ${missing[*]}" >&2
+      return 1
+    fi
+    as_root=(sudo)
+  fi
+  echo "Installing ${missing[*]}" >&2
+  local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive
+    apt-get -qq -o DPkg::Lock::Timeout=300)
+  # One unreachable source fails the update, yet the others may have all that we need.
+  "${apt[@]}" update >&2 || true
+  "${apt[@]}" install --no-install-recommends "${missing[@]}" >/dev/null
+}
