@@ -1,1 +1,173 @@
 #include "base/settings.hpp"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstdlib>
+
+namespace farwire {
+namespace {
+
+template <class Value>
+struct Choice {
+  std::string_view name;
+  Value value;
+};
+
+constexpr auto wires = std::to_array<Choice<Wire>>({{"auto", Wire::automatic}, {"shm", Wire::shm}});
+constexpr auto tiers = std::to_array<Choice<ShmTier>>({{"auto", ShmTier::automatic},
+                                                       {"map", ShmTier::map},
+                                                       {"copy", ShmTier::copy},
+                                                       {"ring", ShmTier::ring}});
+constexpr auto switches = std::to_array<Choice<bool>>({{"1", true},
+                                                       {"on", true},
+                                                       {"yes", true},
+                                                       {"true", true},
+                                                       {"0", false},
+                                                       {"off", false},
+                                                       {"no", false},
+                                                       {"false", false}});
+
+constexpr size_t longest_device_name = 63;  // IBV_SYSFS_NAME_MAX holds the terminator too.
+constexpr uint32_t largest_vendor_id = 0xff'ffff;
+
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view blanks = " \t\r\n";
+  const size_t first = text.find_first_not_of(blanks);
+  if (first == std::string_view::npos) return {};
+  return text.substr(first, text.find_last_not_of(blanks) - first + 1);
+}
+
+// Not tolower(): the program's locale must not change what a setting means.
+std::string lower_case(std::string_view text) {
+  std::string result(text);
+  for (char& letter : result) {
+    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+  }
+  return result;
+}
+
+template <class Value, size_t Count>
+std::string names_of(const std::array<Choice<Value>, Count>& choices) {
+  std::string names;
+  for (const auto& choice : choices) {
+    if (!names.empty()) names += ", ";
+    names += choice.name;
+  }
+  return names;
+}
+
+template <class Value, size_t Count>
+Result<> store_choice(Value& setting, const std::array<Choice<Value>, Count>& choices,
+                      std::string_view text) {
+  const auto found = std::ranges::find(choices, lower_case(text), &Choice<Value>::name);
+  if (found == choices.end()) {
+    return fail(EINVAL, "'{}' is not valid; the values are {}", text, names_of(choices));
+  }
+  setting = found->value;
+  return {};
+}
+
+Result<> store_wire(Settings& settings, std::string_view text) {
+  const std::string name = lower_case(text);
+  if (name == "roce" || name == "rocev2" || name == "iwarp") {
+    return fail(EOPNOTSUPP, "the {} wire is not in this version; the values are {}", name,
+                names_of(wires));
+  }
+  return store_choice(settings.wire, wires, text);
+}
+
+// The name becomes a folder under /sys/class/infiniband, and programs split lists at ',' and ':'.
+Result<> store_device_name(Settings& settings, std::string_view text) {
+  const bool plain = lower_case(text).find_first_not_of(
+                         "abcdefghijklmnopqrstuvwxyz0123456789_-.") == std::string::npos;
+  if (!plain || text.size() > longest_device_name || text.front() == '.') {
+    return fail(EINVAL,
+                "'{}' is not valid; use up to {} letters, digits, '_', '-' and '.', with no '.' "
+                "first, such as mlx5_0",
+                text, longest_device_name);
+  }
+  settings.device_name = text;
+  return {};
+}
+
+// Hexadecimal after 0x, or where a letter shows it, as in lspci's 15b3; else decimal.
+Result<> store_id(uint32_t& setting, uint32_t largest, std::string_view text) {
+  const std::string lower = lower_case(text);
+  std::string_view digits = lower;
+  const bool hexadecimal = digits.find_first_of("xabcdef") != std::string_view::npos;
+  if (digits.starts_with("0x")) digits.remove_prefix(2);
+  uint32_t id = 0;
+  const char* end = digits.data() + digits.size();
+  const auto [stop, error] = std::from_chars(digits.data(), end, id, hexadecimal ? 16 : 10);
+  if (error != std::errc{} || stop != end || id > largest) {
+    return fail(EINVAL, "'{}' is not valid; use a number from 0 to {:#x}, such as 713 or 0x02c9",
+                text, largest);
+  }
+  setting = id;
+  return {};
+}
+
+constexpr auto options = std::to_array<SettingOption>({
+    {"--wire", "FARWIRE_WIRE", "auto|shm", "How data travels (default: auto)", store_wire},
+    {"--shm-tier", "FARWIRE_SHM_TIER", "auto|map|copy|ring",
+     "How bytes reach another process's memory (default: auto)",
+     [](Settings& settings, std::string_view text) {
+       return store_choice(settings.shm_tier, tiers, text);
+     }},
+    {"--interface", "FARWIRE_INTERFACE", "NAME|ADDRESS",
+     "The interface that gives the port its GID and LID (default: that of the default route)",
+     [](Settings& settings, std::string_view text) {
+       settings.interface = text;
+       return Result<>{};
+     }},
+    {"--device-name", "FARWIRE_DEVICE_NAME", "NAME", "The device's name (default: farwire0)",
+     store_device_name},
+    {"--vendor-id", "FARWIRE_VENDOR_ID", "NUMBER", "The device's vendor id (default: 0)",
+     [](Settings& settings, std::string_view text) {
+       return store_id(settings.vendor_id, largest_vendor_id, text);
+     }},
+    {"--part-id", "FARWIRE_PART_ID", "NUMBER", "The device's part id (default: 0)",
+     [](Settings& settings, std::string_view text) {
+       return store_id(settings.part_id, UINT32_MAX, text);
+     }},
+    {"--verbose", "FARWIRE_VERBOSE", nullptr, "Print the cause of each failed call",
+     [](Settings& settings, std::string_view text) {
+       return store_choice(settings.verbose, switches, text);
+     }},
+});
+
+}  // namespace
+
+Result<> SettingOption::apply(Settings& settings, std::string_view text,
+                              std::string_view source) const {
+  const std::string_view value = trimmed(text);
+  if (value.empty()) return {};
+  const auto stored = store(settings, value);
+  if (!stored) return fail(stored.error().code, "{}: {}", source, stored.error().cause);
+  return {};
+}
+
+std::span<const SettingOption> setting_options() { return options; }
+
+Result<Settings> Settings::from_environment() {
+  Settings settings;
+  for (const SettingOption& option : options) {
+    const char* text = std::getenv(option.variable);
+    if (text == nullptr) continue;
+    if (auto applied = option.apply(settings, text, option.variable); !applied) {
+      return pass_on(applied);
+    }
+  }
+  return settings;
+}
+
+std::string_view name_of(Wire wire) {
+  return std::ranges::find(wires, wire, &Choice<Wire>::value)->name;
+}
+
+std::string_view name_of(ShmTier tier) {
+  return std::ranges::find(tiers, tier, &Choice<ShmTier>::value)->name;
+}
+
+}  // namespace farwire

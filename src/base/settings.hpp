@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
+#include <string_view>
 
 #include "base/error.hpp"
 
@@ -26,5 +28,22 @@ struct Settings {
   // Fails on a value that it does not understand, naming the variable and the valid values.
   static Result<Settings> from_environment();
 };
+
+// One setting as the user meets it: an option of the launcher, and a variable.
+struct SettingOption {
+  const char* option;
+  const char* variable;
+  const char* value_name;  // Null for a switch, whose option takes no value.
+  const char* help;
+  Result<> (*store)(Settings& settings, std::string_view value);
+
+  // Stores a value as typed; a blank one leaves the setting alone. An error begins with `source`.
+  Result<> apply(Settings& settings, std::string_view text, std::string_view source) const;
+};
+
+std::span<const SettingOption> setting_options();
+
+std::string_view name_of(Wire wire);
+std::string_view name_of(ShmTier tier);
 
 }  // namespace farwire

@@ -1,11 +1,14 @@
 add_library(farwire_host STATIC
+  counter_reader.cpp
   counters.cpp
   cross_memory.cpp
   ip_address.cpp
   local_socket.cpp
   memory_map.cpp
+  netlink.cpp
   network.cpp
   port_claim.cpp
   port_identity.cpp
-  slot.cpp)
+  slot.cpp
+  text_file.cpp)
 target_link_libraries(farwire_host PUBLIC farwire_base)

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/error.hpp"
@@ -28,6 +29,18 @@ enum class Trouble : uint8_t {
   dropped,  // Messages of UC and UD that were not delivered.
 };
 inline constexpr size_t trouble_count = 4;
+
+// What `farwire stat` calls them, in the order of each enumeration.
+struct PathName {
+  std::string_view wire;
+  std::string_view tier;
+};
+inline constexpr std::array<PathName, path_count> path_names{
+    {{"shm", "map"}, {"shm", "copy"}, {"shm", "ring"}}};
+inline constexpr std::array<std::string_view, operation_count> operation_names{
+    "send", "write", "read", "atomic", "receive"};
+inline constexpr std::array<std::string_view, trouble_count> trouble_names{"failed", "flushed",
+                                                                           "rnr", "dropped"};
 
 // A number with one writer at a time, which other processes may read at any moment.
 class Counter {
@@ -58,6 +71,16 @@ struct alignas(cache_line) CounterBlock : Tally<Counter> {
     entry.bytes.add(bytes);
   }
   void count(Trouble trouble) { troubles[static_cast<size_t>(trouble)].add(1); }
+};
+
+// What precedes the blocks in the published file.
+struct alignas(cache_line) CounterFile {
+  static constexpr const char* name = "farwire-counters";
+  // Raise it with any change to this header, the blocks or their enumerations.
+  static constexpr uint32_t current_version = 1;
+
+  uint32_t version;
+  uint32_t blocks_used;
 };
 
 // This process's counters, in a memfd that `farwire stat` opens through /proc/PID/fd.

@@ -1,0 +1,3 @@
+farwire_unit_test(host
+  SOURCES counters_test.cpp ip_address_test.cpp network_test.cpp settings_test.cpp
+  LIBRARIES farwire_host)

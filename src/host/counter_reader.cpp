@@ -1,0 +1,100 @@
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <filesystem>
+#include <optional>
+
+#include "host/counters.hpp"
+#include "host/text_file.hpp"
+
+namespace farwire::host {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct alignas(cache_line) BlockCopy : Tally<uint64_t> {};
+static_assert(sizeof(BlockCopy) == sizeof(CounterBlock));
+
+constexpr size_t blocks_per_read = 256;
+
+// Processes and descriptors come and go as we look, so an error only ends the list.
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  std::vector<fs::path> entries;
+  std::error_code error;
+  for (fs::directory_iterator it(folder, error), end; !error && it != end; it.increment(error)) {
+    entries.push_back(it->path());
+  }
+  return entries;
+}
+
+std::optional<pid_t> pid_of(const fs::path& process) {
+  const std::string name = process.filename();
+  pid_t pid = 0;
+  if (std::from_chars(name.data(), name.data() + name.size(), pid).ec != std::errc{}) return {};
+  return pid;
+}
+
+Descriptor open_counters(const fs::path& process) {
+  const std::string wanted = fmt::format("/memfd:{} (deleted)", CounterFile::name);
+  for (const fs::path& link : entries_of(process / "fd")) {
+    std::error_code error;
+    if (fs::read_symlink(link, error) != wanted) continue;
+    return Descriptor(open(link.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
+  }
+  return {};
+}
+
+void add(Tally<uint64_t>& sum, const Tally<uint64_t>& block) {
+  for (size_t path = 0; path < path_count; ++path) {
+    for (size_t operation = 0; operation < operation_count; ++operation) {
+      sum.traffic[path][operation].operations += block.traffic[path][operation].operations;
+      sum.traffic[path][operation].bytes += block.traffic[path][operation].bytes;
+    }
+  }
+  for (size_t trouble = 0; trouble < trouble_count; ++trouble) {
+    sum.troubles[trouble] += block.troubles[trouble];
+  }
+}
+
+// Reading, unlike mapping, makes no page resident and survives a file that shrinks.
+Result<Tally<uint64_t>> sum_blocks(const Descriptor& file, const CounterFile& header) {
+  if (header.version != CounterFile::current_version) {
+    return fail(EPROTO, "its counters have layout {} and this farwire reads layout {}",
+                header.version, CounterFile::current_version);
+  }
+  Tally<uint64_t> sum{};
+  std::vector<BlockCopy> blocks;
+  for (size_t done = 0; done < header.blocks_used; done += blocks.size()) {
+    blocks.resize(std::min(blocks_per_read, header.blocks_used - done));
+    const size_t size = blocks.size() * sizeof(BlockCopy);
+    const auto offset = static_cast<off_t>(sizeof header + done * sizeof(BlockCopy));
+    if (pread(file.get(), blocks.data(), size, offset) != static_cast<ssize_t>(size)) {
+      return fail(EPROTO, "its counters are cut short");
+    }
+    for (const BlockCopy& block : blocks) add(sum, block);
+  }
+  return sum;
+}
+
+}  // namespace
+
+std::vector<ProcessCounters> read_published_counters() {
+  std::vector<ProcessCounters> found;
+  for (const fs::path& process : entries_of("/proc")) {
+    const auto pid = pid_of(process);
+    if (!pid) continue;
+    const Descriptor file = open_counters(process);
+    CounterFile header{};
+    if (!file || pread(file.get(), &header, sizeof header, 0) != sizeof header) continue;
+    if (header.version == 0) continue;  // The process is still setting it up.
+    found.push_back(
+        {*pid, read_text_file(process / "comm").value_or(""), sum_blocks(file, header)});
+  }
+  std::ranges::sort(found, {}, &ProcessCounters::pid);
+  return found;
+}
+
+}  // namespace farwire::host

@@ -1,0 +1,124 @@
+#include "host/network.hpp"
+
+#include <gmock/gmock.h>
+#include <ifaddrs.h>
+
+#include "host/port_identity.hpp"
+
+namespace farwire::host {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+IpAddress ip(std::string_view text) { return IpAddress::parse(text).value(); }
+
+Interface loopback_down() { return {.name = "lo", .index = 1, .loopback = true}; }
+
+Interface link(const char* name, unsigned index, std::vector<InterfaceAddress> addresses) {
+  return {.name = name, .index = index, .up = true, .addresses = std::move(addresses)};
+}
+
+Network two_links() {
+  return {{loopback_down(), link("bare", 2, {}), link("first", 3, {{ip("198.51.100.9"), 24}}),
+           link("second", 4,
+                {{ip("192.0.2.7"), 24},
+                 {ip("192.0.2.8"), 24},
+                 {ip("fe80::7"), 64},
+                 {ip("2001:db8::7"), 64}})}};
+}
+
+PortIdentity identity_of(const Network& network, const char* interface = "") {
+  return PortIdentity::derive({.interface = interface}, network).value();
+}
+
+std::vector<std::string> gids_of(const PortIdentity& identity) {
+  std::vector<std::string> texts;
+  for (const auto& gid : identity.gids) texts.push_back(gid.ip.text());
+  return texts;
+}
+
+uint16_t lid_for(const char* address, unsigned prefix_length) {
+  return identity_of({{link("only", 2, {{ip(address), prefix_length}})}}).lid;
+}
+
+TEST(Network, ReadingFindsEveryAddressThatTheCLibraryDoes) {
+  const Network network = Network::read().value();
+  EXPECT_TRUE(network.choose("127.0.0.1").value()->loopback);
+  ifaddrs* list = nullptr;
+  ASSERT_EQ(getifaddrs(&list), 0);
+  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
+    if (const auto address = SocketAddress::from(entry->ifa_addr)) {
+      EXPECT_TRUE(network.choose(address->ip.text())) << address->text();
+    }
+  }
+  freeifaddrs(list);
+}
+
+TEST(Network, TheDefaultIsTheRoutedInterfaceThenTheFirstUsableThenLoopback) {
+  Network network = two_links();
+  network.interfaces[3].has_default_route = true;
+  EXPECT_EQ(network.choose("").value()->name, "second");
+  network.interfaces[3].up = false;
+  EXPECT_EQ(network.choose("").value()->name, "first");
+  network.interfaces[2].up = false;
+  EXPECT_EQ(network.choose("").value()->name, "lo");
+}
+
+TEST(Network, AnUnknownInterfaceIsAnsweredWithTheKnownOnes) {
+  EXPECT_THAT(two_links().choose("frist").error().cause,
+              HasSubstr("lo, bare, first (198.51.100.9), second (192.0.2.7)"));
+  EXPECT_FALSE(two_links().choose("192.0.2.9"));
+}
+
+TEST(Network, OwnsItsAddressesAndAllOfLoopback) {
+  const Network network = two_links();
+  EXPECT_TRUE(network.owns(ip("2001:db8::7")));
+  EXPECT_TRUE(network.owns(ip("127.1.2.3")));
+  EXPECT_FALSE(network.owns(ip("192.0.2.9")));
+}
+
+TEST(PortIdentity, TheChosenInterfaceComesFirstAndLoopbackLast) {
+  EXPECT_THAT(gids_of(identity_of(two_links(), "second")),
+              ElementsAre("192.0.2.7", "192.0.2.7", "2001:db8::7", "192.0.2.7", "192.0.2.8",
+                          "fe80::7", "198.51.100.9", "127.0.0.1", "::1"));
+}
+
+TEST(PortIdentity, ANamedAddressBecomesThePortsOwn) {
+  const PortIdentity identity = identity_of(two_links(), "192.0.2.8");
+  EXPECT_EQ(identity.gids[1].ip, ip("192.0.2.8"));
+  EXPECT_EQ(identity.lid, 8);
+  EXPECT_NE(identity.guid, identity_of(two_links(), "second").guid);
+}
+
+TEST(PortIdentity, LoopbackAloneServesEvenWhileDown) {
+  const PortIdentity identity = identity_of({{loopback_down()}});
+  EXPECT_THAT(gids_of(identity), ElementsAre("127.0.0.1", "127.0.0.1", "::1", "127.0.0.1"));
+  EXPECT_EQ(identity.lid, 1);
+}
+
+TEST(PortIdentity, AnInterfaceWithNoAddressIsRefused) {
+  EXPECT_EQ(PortIdentity::derive({.interface = "bare"}, two_links()).error().code, EADDRNOTAVAIL);
+}
+
+TEST(PortIdentity, TheLidIsTheHostNumberFoldedIntoTheUnicastRange) {
+  EXPECT_EQ(lid_for("10.1.2.3", 16), 0x203);
+  EXPECT_EQ(lid_for("10.1.191.255", 16), 0xbfff);
+  EXPECT_EQ(lid_for("10.1.192.0", 16), 1);
+  EXPECT_EQ(lid_for("10.1.2.2", 31), 0xbfff);
+  EXPECT_EQ(lid_for("10.1.2.3", 32), 1);
+  EXPECT_EQ(lid_for("2001:db8::5", 64), 1);
+}
+
+TEST(PortIdentity, ACrowdedTableKeepsLoopbackAndAnEmptyEntry) {
+  Network network = two_links();
+  for (int host = 100; host < 200; ++host) {
+    network.interfaces[2].addresses.push_back({ip("198.51.100." + std::to_string(host)), 24});
+  }
+  const PortIdentity identity = identity_of(network);
+  EXPECT_EQ(identity.gids.size(), PortIdentity::gid_table_length - 1);
+  EXPECT_EQ(identity.gids.back().ip, ip("::1"));
+}
+
+}  // namespace
+}  // namespace farwire::host

@@ -1,0 +1,86 @@
+#include "base/settings.hpp"
+
+#include <gmock/gmock.h>
+
+#include <cstdlib>
+
+namespace farwire {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+
+class SettingsFromEnvironment : public testing::Test {
+ protected:
+  void SetUp() override { clear(); }
+  void TearDown() override { clear(); }
+
+  static void clear() {
+    for (const SettingOption& option : setting_options()) unsetenv(option.variable);
+  }
+  static Result<Settings> with(const char* variable, const std::string& value) {
+    clear();
+    setenv(variable, value.c_str(), 1);
+    return Settings::from_environment();
+  }
+  static std::string complaint(const char* variable, const std::string& value) {
+    const auto settings = with(variable, value);
+    return settings ? "accepted" : settings.error().cause;
+  }
+};
+
+TEST_F(SettingsFromEnvironment, BlankVariablesGiveTheDefaults) {
+  for (const SettingOption& option : setting_options()) setenv(option.variable, " ", 1);
+  const Settings settings = Settings::from_environment().value();
+  EXPECT_EQ(settings.wire, Wire::automatic);
+  EXPECT_EQ(settings.shm_tier, ShmTier::automatic);
+  EXPECT_EQ(settings.interface, "");
+  EXPECT_EQ(settings.device_name, "farwire0");
+  EXPECT_FALSE(settings.verbose);
+}
+
+TEST_F(SettingsFromEnvironment, ChoicesIgnoreCaseAndSpaces) {
+  EXPECT_EQ(with("FARWIRE_WIRE", " SHM\n").value().wire, Wire::shm);
+  EXPECT_EQ(with("FARWIRE_SHM_TIER", "Ring").value().shm_tier, ShmTier::ring);
+  EXPECT_TRUE(with("FARWIRE_VERBOSE", "Yes").value().verbose);
+  EXPECT_FALSE(with("FARWIRE_VERBOSE", "0").value().verbose);
+}
+
+TEST_F(SettingsFromEnvironment, NamesKeepTheirCase) {
+  EXPECT_EQ(with("FARWIRE_DEVICE_NAME", " Mlx5_0 ").value().device_name, "Mlx5_0");
+  EXPECT_EQ(with("FARWIRE_INTERFACE", "enP1s0 ").value().interface, "enP1s0");
+}
+
+TEST_F(SettingsFromEnvironment, IdsAreDecimalOrHexadecimal) {
+  EXPECT_EQ(with("FARWIRE_VENDOR_ID", "713").value().vendor_id, 713U);
+  EXPECT_EQ(with("FARWIRE_VENDOR_ID", "0X02C9").value().vendor_id, 0x2c9U);
+  EXPECT_EQ(with("FARWIRE_VENDOR_ID", "15b3").value().vendor_id, 0x15b3U);
+  EXPECT_EQ(with("FARWIRE_PART_ID", "010").value().part_id, 10U);
+}
+
+TEST_F(SettingsFromEnvironment, ABadIdIsRefused) {
+  for (const char* id : {"-1", "0x", "12 34", "0x1000000", "99999999999", "mellanox"}) {
+    EXPECT_THAT(complaint("FARWIRE_VENDOR_ID", id), HasSubstr("from 0 to 0xffffff")) << id;
+  }
+}
+
+TEST_F(SettingsFromEnvironment, AMistypedChoiceNamesTheVariableAndTheValidValues) {
+  EXPECT_THAT(
+      complaint("FARWIRE_SHM_TIER", "rign"),
+      AllOf(HasSubstr("FARWIRE_SHM_TIER"), HasSubstr("rign"), HasSubstr("auto, map, copy, ring")));
+}
+
+TEST_F(SettingsFromEnvironment, TheNetworkWiresAreNotInThisVersion) {
+  EXPECT_THAT(complaint("FARWIRE_WIRE", "RoCE"), HasSubstr("not in this version"));
+  EXPECT_THAT(complaint("FARWIRE_WIRE", "iwarp"), HasSubstr("not in this version"));
+}
+
+TEST_F(SettingsFromEnvironment, ADeviceNameMustSuitAPathAndTheVerbsStructure) {
+  EXPECT_TRUE(with("FARWIRE_DEVICE_NAME", std::string(63, 'x')));
+  for (const std::string& name : {std::string(64, 'x'), {"a/b"}, {".."}, {"a b"}, {"a:1"}}) {
+    EXPECT_FALSE(with("FARWIRE_DEVICE_NAME", name)) << name;
+  }
+}
+
+}  // namespace
+}  // namespace farwire
