@@ -49,6 +49,12 @@ class PageSharing {
   void before_fork() noexcept;
   void after_fork_in_parent() noexcept;
   void after_fork_in_child() noexcept;
+
+ private:
+  class State;
+  explicit PageSharing(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace farwire::shm

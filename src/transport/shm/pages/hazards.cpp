@@ -1,0 +1,98 @@
+#include "transport/shm/pages/hazards.hpp"
+
+#include <dlfcn.h>
+#include <gnu/lib-names.h>
+#include <malloc.h>
+#include <pthread.h>
+#include <sys/auxv.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+
+#include "transport/shm/pages/proc_files.hpp"
+
+namespace farwire::shm {
+namespace {
+
+using host::AddressRange;
+
+constexpr uintptr_t control_block_size = 2560;  // No less than glibc's struct pthread.
+
+// As far as the main stack can grow. Its name in the map does not do, since mprotect and madvise
+// split off parts that have none.
+AddressRange main_stack() {
+  constexpr rlim_t most = rlim_t{1} << 30;
+  rlimit limit{most, most};
+  getrlimit(RLIMIT_STACK, &limit);
+  const uintptr_t top = getauxval(AT_RANDOM);  // Those bytes lie above the first frame.
+  return {top - std::min({limit.rlim_cur, most, top}), top};
+}
+
+AddressRange signal_stack() {
+  stack_t stack{};
+  if (sigaltstack(nullptr, &stack) != 0 || (stack.ss_flags & SS_DISABLE) != 0) return {};
+  const auto begin = reinterpret_cast<uintptr_t>(stack.ss_sp);
+  return {begin, begin + stack.ss_size};
+}
+
+// glibc keeps a thread's control block at the top of its stack, and tells the kernel of a list
+// head in that block. Unlike the stack pointer, this can be had while the thread runs.
+bool may_hold_stack_of(pid_t thread, AddressRange range, int map) {
+  uintptr_t head = 0;
+  size_t head_size = 0;
+  if (syscall(SYS_get_robust_list, thread, &head, &head_size) != 0) return errno != ESRCH;
+  if (head == 0 || head + control_block_size <= range.begin) return false;
+  host::AreaReader reader(map, {head, head + 1});
+  const auto area = reader.next();
+  return area ? area->range.begin < range.end : reader.error() != 0;
+}
+
+}  // namespace
+
+// Symbols prove little, since allocators define glibc's inner names too and tracers wrap malloc
+// without replacing it. So allocate, and see whether glibc's own books show it.
+bool malloc_is_glibcs() {
+  constexpr size_t probe_size = 8192;  // Too large for the per-thread cache.
+  void* libc = dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD);
+  if (libc == nullptr) return false;
+  const auto statistics = reinterpret_cast<decltype(&mallinfo2)>(dlsym(libc, "mallinfo2"));
+  dlclose(libc);
+  if (statistics == nullptr) return false;
+  const auto bytes_in_use = [statistics] {
+    const auto books = statistics();
+    return books.uordblks + books.hblkhd;
+  };
+  const size_t before = bytes_in_use();
+  void* volatile probe = std::malloc(probe_size);
+  const size_t after = bytes_in_use();
+  std::free(probe);
+  return after >= before + probe_size;
+}
+
+bool caller_runs_on(AddressRange range) {
+  constexpr uintptr_t frames_nearby = uintptr_t{16} * 1024;  // Of our callers and their callees.
+  const auto frame = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
+  const auto error_number = reinterpret_cast<uintptr_t>(&errno);
+  const uintptr_t control_block = pthread_self();
+  return range.overlaps({frame - frames_nearby, frame + frames_nearby}) ||
+         range.overlaps({std::min(error_number, control_block - control_block_size),
+                         std::max(error_number + sizeof(int), control_block + control_block_size)});
+}
+
+bool may_hold_a_stack(AddressRange range, int map) {
+  if (caller_runs_on(range) || range.overlaps(main_stack()) || range.overlaps(signal_stack())) {
+    return true;
+  }
+  const auto threads = numbered_entries("/proc/self/task");
+  if (!threads) return true;
+  const pid_t first = getpid();  // Its control block is not on its stack.
+  return std::ranges::any_of(*threads, [&](pid_t thread) {
+    return thread != first && may_hold_stack_of(thread, range, map);
+  });
+}
+
+}  // namespace farwire::shm

@@ -1,0 +1,75 @@
+#include "transport/shm/pages/proc_files.hpp"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+#include <charconv>
+#include <memory>
+#include <optional>
+#include <string>
+
+namespace farwire::shm {
+namespace {
+
+std::optional<uint64_t> number_after(std::string_view text, std::string_view label) {
+  const size_t found = text.find(label);
+  if (found == std::string_view::npos) return std::nullopt;
+  text.remove_prefix(found + label.size());
+  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
+  uint64_t number = 0;
+  if (std::from_chars(text.begin(), text.end(), number).ec != std::errc()) return std::nullopt;
+  return number;
+}
+
+}  // namespace
+
+Result<Descriptor> open_for_reading(const char* path) {
+  const long fd = syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
+  return Descriptor::from(static_cast<int>(fd), path);
+}
+
+Result<std::vector<int>> numbered_entries(const char* directory) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(directory), closedir);
+  if (!listing) return fail_errno(directory);
+  std::vector<int> numbers;
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has this stream.
+  while (const dirent* entry = readdir(listing.get())) {
+    const std::string_view name = entry->d_name;
+    int number = 0;
+    if (std::from_chars(name.begin(), name.end(), number).ec == std::errc()) {
+      numbers.push_back(number);
+    }
+  }
+  return numbers;
+}
+
+Result<ProcessStatus> ProcessStatus::read() {
+  constexpr const char* path = "/proc/thread-self/status";
+  auto file = open_for_reading(path);
+  if (!file) return pass_on(file);
+  std::string text;
+  std::array<char, 2048> buffer{};
+  while (const long count = syscall(SYS_read, file->get(), buffer.data(), buffer.size())) {
+    if (count < 0) return fail_errno(path);
+    text.append(buffer.data(), count);
+  }
+  const auto threads = number_after(text, "\nThreads:");
+  const auto locked = number_after(text, "\nVmLck:");
+  const auto pinned = number_after(text, "\nVmPin:");
+  if (!threads || !locked || !pinned) return fail(EPROTO, "{} lacks a field", path);
+  return ProcessStatus{static_cast<unsigned>(*threads), *locked != 0, *pinned != 0};
+}
+
+Result<unsigned> count_threads() {
+  constexpr const char* path = "/proc/self/task";
+  constexpr nlink_t links_of_empty_directory = 2;
+  struct stat status {};
+  if (stat(path, &status) != 0) return fail_errno(path);
+  return static_cast<unsigned>(status.st_nlink - links_of_empty_directory);
+}
+
+}  // namespace farwire::shm
