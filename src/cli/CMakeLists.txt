@@ -1,0 +1,16 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+add_executable(farwire_cli command_line.cpp doctor.cpp environment.cpp main.cpp probes.cpp stat.cpp)
+set_target_properties(farwire_cli PROPERTIES OUTPUT_NAME farwire)
+target_link_libraries(farwire_cli PRIVATE farwire_host CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_compile_definitions(farwire_cli PRIVATE FARWIRE_PRIVATE_LIBDIR="${FARWIRE_PRIVATE_LIBDIR}")
+install(TARGETS farwire_cli RUNTIME DESTINATION bin)
+
+# Nothing here is hot, and optimising CLI11 is the slowest step of the whole build.
+set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+if(NOT FARWIRE_SANITIZE)
+  # It starts sooner, and whatever C++ library the user's LD_LIBRARY_PATH leads to.
+  target_link_options(farwire_cli PRIVATE -static-libstdc++)
+endif()

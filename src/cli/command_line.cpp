@@ -1,0 +1,139 @@
+#include "cli/command_line.hpp"
+
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cstdlib>
+
+namespace farwire::cli {
+namespace {
+
+struct Subcommand {
+  const char* name;
+  Action action;
+  const char* help;
+};
+
+constexpr auto subcommands = std::to_array<Subcommand>({
+    {"run", Action::run, "Run a command with the device: farwire run [OPTIONS] -- COMMAND..."},
+    {"env", Action::env, "Print shell exports to the same effect: eval \"$(farwire env)\""},
+    {"doctor", Action::doctor, "Say what this machine allows, and how to lift each restriction"},
+    {"stat", Action::stat, "Show the counters of the processes that have the device open"},
+});
+
+bool takes_value(std::string_view argument) {
+  return std::ranges::any_of(setting_options(), [&](const SettingOption& setting) {
+    return argument == setting.option && setting.value_name != nullptr;
+  });
+}
+
+struct Parts {
+  std::span<char*> ours;
+  std::span<char*> command;
+};
+
+// The parser never sees the command of `run`: it would take "[a,b]" for a list, for one.
+Parts split_off_command(std::span<char*> arguments) {
+  if (arguments.size() < 2 || std::string_view(arguments[1]) != "run") return {arguments, {}};
+  for (size_t index = 2; index < arguments.size(); ++index) {
+    const std::string_view argument = arguments[index];
+    if (argument == "--") return {arguments.first(index), arguments.subspan(index + 1)};
+    if (!argument.starts_with('-')) return {arguments.first(index), arguments.subspan(index)};
+    const bool value_follows = index + 1 < arguments.size() && arguments[index + 1][0] != '-';
+    if (takes_value(argument) && value_follows) ++index;
+  }
+  return {arguments, {}};
+}
+
+void add_settings(CLI::App& command) {
+  for (const SettingOption& setting : setting_options()) {
+    const std::string help = fmt::format("{} [{}]", setting.help, setting.variable);
+    CLI::Option* option = setting.value_name == nullptr
+                              ? command.add_flag(setting.option, help)
+                              : command.add_option(setting.option, CLI::callback_t{}, help)
+                                    ->type_name(setting.value_name);
+    option->take_last();
+  }
+}
+
+void describe(CLI::App& app, bool& json) {
+  app.set_version_flag("--version", "farwire " FARWIRE_VERSION, "Print the version and exit");
+  app.allow_extras();
+  app.require_subcommand(0, 1);
+  app.footer("Each command has its own --help.");
+  for (const Subcommand& subcommand : subcommands) {
+    CLI::App& command = *app.add_subcommand(subcommand.name, subcommand.help);
+    if (subcommand.action == Action::stat) {
+      command.add_flag("--json", json, "Print JSON");
+      command.footer("");
+    } else {
+      add_settings(command);
+      command.footer("An option wins over its variable.");
+    }
+  }
+}
+
+Result<> refuse_extras(const CLI::App& app) {
+  const std::vector<std::string> extras = app.remaining();
+  if (extras.empty()) return {};
+  std::vector<std::string> valid;
+  for (const CLI::App* command : app.get_subcommands({})) valid.push_back(command->get_name());
+  for (const CLI::Option* option : app.get_options()) valid.push_back(option->get_name());
+  return fail(EINVAL, "'{}' is not something that '{}' takes; it takes {}", extras.front(),
+              app.get_name(), fmt::join(valid, ", "));
+}
+
+// A variable that an option overrides is not even checked.
+Result<> gather_settings(const CLI::App& command, Request& request) {
+  for (const SettingOption& setting : setting_options()) {
+    const CLI::Option& option = *command.get_option(setting.option);
+    Result<> applied;
+    if (!option.empty()) {
+      request.options.push_back({setting.variable, option.results().back()});
+      applied = setting.apply(request.settings, option.results().back(), setting.option);
+    } else if (const char* text = std::getenv(setting.variable)) {
+      applied = setting.apply(request.settings, text, setting.variable);
+    }
+    if (!applied) return applied;
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<Request> parse_command_line(std::span<char*> arguments) {
+  const Parts parts = split_off_command(arguments);
+  Request request{.command = parts.command};
+  CLI::App app("farwire: RDMA for any Linux machine", "farwire");
+  describe(app, request.json);
+  try {
+    app.parse(static_cast<int>(parts.ours.size()), parts.ours.data());
+  } catch (const CLI::CallForVersion&) {
+    return Request{.text = fmt::format("{}\n", app.version())};
+  } catch (const CLI::CallForHelp&) {
+    return Request{.text = app.help()};
+  } catch (const CLI::ParseError& error) {
+    return fail(EINVAL, "{}", error.what());
+  }
+  if (auto checked = refuse_extras(app); !checked) return pass_on(checked);
+
+  const auto* chosen = std::ranges::find_if(
+      subcommands, [&](const Subcommand& it) { return app.got_subcommand(it.name); });
+  if (chosen == subcommands.end()) {
+    return fail(EINVAL,
+                "say what to do, as in 'farwire run -- ibv_devinfo'; --help lists the rest");
+  }
+  const CLI::App& command = *app.get_subcommand(chosen->name);
+  if (auto checked = refuse_extras(command); !checked) return pass_on(checked);
+  request.action = chosen->action;
+  if (request.action == Action::stat) return request;
+
+  if (auto gathered = gather_settings(command, request); !gathered) return pass_on(gathered);
+  if (request.action == Action::run && request.command.empty()) {
+    return fail(EINVAL, "'run' needs a command, as in 'farwire run -- ibv_devinfo'");
+  }
+  return request;
+}
+
+}  // namespace farwire::cli

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/error.hpp"
+#include "base/settings.hpp"
+
+namespace farwire::cli {
+
+enum class Action { print, run, env, doctor, stat };
+
+struct Variable {
+  std::string name;
+  std::string value;
+};
+
+// What the user asked for.
+struct Request {
+  Action action = Action::print;
+  std::string text;               // For `print`: the help or the version.
+  Settings settings;              // From the options, and from the variables that none overrides.
+  std::vector<Variable> options;  // The options given, as the variables that pass them on.
+  std::span<char*> command;       // For `run`: the tail of the arguments.
+  bool json = false;
+};
+
+Result<Request> parse_command_line(std::span<char*> arguments);
+
+}  // namespace farwire::cli

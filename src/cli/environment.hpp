@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/error.hpp"
+#include "cli/command_line.hpp"
+
+namespace farwire::cli {
+
+// The folder of the libraries that belong with this executable, once it has proved usable.
+Result<std::string> find_libraries();
+
+// The variables that load the libraries of `folder` into a program. They keep what the user has
+// in them, and replace what an outer launcher put there.
+std::vector<Variable> loader_variables(const std::string& folder);
+
+// Whether a folder on PATH has a file of this name.
+bool is_on_path(std::string_view name);
+
+// A line for any POSIX shell.
+std::string shell_export(const Variable& variable);
+
+}  // namespace farwire::cli

@@ -1,0 +1,100 @@
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "base/log.hpp"
+#include "cli/command_line.hpp"
+#include "cli/doctor.hpp"
+#include "cli/environment.hpp"
+#include "cli/stat.hpp"
+#include "host/port_identity.hpp"
+
+namespace farwire::cli {
+namespace {
+
+enum Status { success = 0, failure = 1, bad_usage = 2, cannot_execute = 126, not_found = 127 };
+
+Status complain(const Error& error, Status status) {
+  std::fprintf(stderr, "farwire: %s\n", printable(error.cause).c_str());
+  return status;
+}
+
+Status print(const std::string& text) {
+  if (std::fputs(text.c_str(), stdout) != EOF && std::fflush(stdout) == 0) return success;
+  return complain(fail_errno("cannot write the output").value(), failure);
+}
+
+// Better to hear of a mistyped interface now than from a program that finds no device.
+Result<> check_interface(const Settings& settings) {
+  if (settings.interface.empty()) return {};
+  auto network = host::Network::read();
+  if (!network) return pass_on(network);
+  auto identity = host::PortIdentity::derive(settings, *network);
+  if (!identity) return pass_on(identity);
+  return {};
+}
+
+Status execute(std::span<char*> command, const std::vector<Variable>& variables) {
+  for (const Variable& variable : variables) {
+    if (setenv(variable.name.c_str(), variable.value.c_str(), 1) != 0) {
+      return complain(fail_errno("cannot set the environment").value(), failure);
+    }
+  }
+  const std::string_view name = command.front();
+  const std::string action = fmt::format("cannot run '{}'", name);
+  execvp(command.front(), command.data());
+  const Error error = fail_errno(action).value();
+  // EACCES may mean no more than that some folder on PATH is closed to this user.
+  const bool searched = name.find('/') == std::string_view::npos;
+  if (searched && (error.code == ENOENT || error.code == EACCES) && !is_on_path(name)) {
+    return complain({ENOENT, action + ": command not found"}, not_found);
+  }
+  return complain(error, error.code == ENOENT ? not_found : cannot_execute);
+}
+
+Status launch(const Request& request) {
+  if (const auto checked = check_interface(request.settings); !checked) {
+    return complain(checked.error(), bad_usage);
+  }
+  const auto folder = find_libraries();
+  if (!folder) return complain(folder.error(), failure);
+  std::vector<Variable> variables = loader_variables(*folder);
+  variables.insert(variables.end(), request.options.begin(), request.options.end());
+  if (request.action == Action::run) return execute(request.command, variables);
+
+  std::string script;
+  for (const Variable& variable : variables) script += shell_export(variable);
+  return print(script);
+}
+
+Status serve(const Request& request) {
+  switch (request.action) {
+    case Action::print: return print(request.text);
+    case Action::run:
+    case Action::env: return launch(request);
+    case Action::doctor: {
+      const Diagnosis diagnosis = diagnose(request.settings);
+      return print(diagnosis.text) == success && diagnosis.usable ? success : failure;
+    }
+    case Action::stat: {
+      const auto processes = host::read_published_counters();
+      return print(request.json ? counters_as_json(processes) : counters_as_table(processes));
+    }
+  }
+  return failure;
+}
+
+}  // namespace
+}  // namespace farwire::cli
+
+int main(int argc, char** argv) {
+  namespace cli = farwire::cli;
+  try {
+    const auto request = cli::parse_command_line({argv, static_cast<size_t>(argc)});
+    return request ? cli::serve(*request) : cli::complain(request.error(), cli::bad_usage);
+  } catch (const std::exception& error) {
+    return cli::complain({EIO, error.what()}, cli::failure);
+  }
+}
