@@ -1,13 +1,16 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # Sourced by the scripts that need Debian packages.
 
 # What building farwire takes, without its tests.
-# shellcheck disable=SC2034
 build_packages=(g++ cmake ninja-build libibverbs-dev librdmacm-dev libcli11-dev libfmt-dev
   libexpected-dev nlohmann-json3-dev)
+# The stock programs that the demo and the tests run.
+client_packages=(ibverbs-utils rdmacm-utils perftest iproute2 util-linux mount)
+# What configuring and running the tests takes besides.
+test_packages=(libgtest-dev libgmock-dev librapidcheck-dev libbenchmark-dev python3 binutils)
 
 is_installed() {
-  [[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null) =~ (^|$'\n')installed ]]
+  [[ $(dpkg-query --show --showformat=' ${db:Status-Status}' "$1" 2>/dev/null) == *' installed'* ]]
 }
 
 # need_packages PACKAGE...
