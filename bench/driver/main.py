@@ -1,0 +1,78 @@
+"""Measures farwire's speed and costs against its targets, and prints medians of several rounds.
+
+The exit status is 1 if a program gave no figure; a missed target only shows in the table.
+"""
+
+import argparse
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import resources
+import speed
+from running import Machine
+
+ROOT = Path(__file__).resolve().parents[2]
+ROWS = [*speed.ROWS, *resources.ROWS]
+TIERS = ["auto", "map", "copy", "ring"]
+
+
+def list_of(choices: Sequence[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        names = list(dict.fromkeys(text.split(",")))
+        if not set(names) <= set(choices):
+            raise argparse.ArgumentTypeError(f"choose from {', '.join(choices)}")
+        return names
+
+    return parse
+
+
+def parse_options() -> argparse.Namespace:
+    cores = [str(core) for core in sorted(os.sched_getaffinity(0))]
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    add = parser.add_argument
+    add("--rows", type=list_of(ROWS), default=ROWS, help=f"some of {', '.join(ROWS)}; default all")
+    add(
+        "--tiers",
+        type=list_of(TIERS),
+        default="auto,copy,ring",
+        help=f"for the speed rows, some of {', '.join(TIERS)}; default %(default)s",
+    )
+    add("--rounds", type=int, default=5, help="default %(default)s")
+    add("--cores", type=list_of(cores), default=cores[:2], help="two; default the first two")
+    add("--build", type=Path, help="a folder that is built already; default: build build/dev")
+    options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if len(options.cores) != 2:
+        parser.error("this needs exactly two cores")
+    return options
+
+
+def build_dev_preset() -> Path:
+    for step in (["--preset", "dev"], ["--build", "--preset", "dev"]):
+        if subprocess.run(["cmake", *step], cwd=ROOT, stdout=sys.stderr, check=False).returncode:
+            sys.exit("the build failed")
+    return ROOT / "build" / "dev"
+
+
+def main() -> int:
+    options = parse_options()
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Ends our children.
+    for name in [name for name in os.environ if name.startswith(("FARWIRE_", "UCX_"))]:
+        del os.environ[name]
+
+    machine = Machine(options.build or build_dev_preset(), [int(core) for core in options.cores])
+    complete = True
+    if names := [name for name in options.rows if name in speed.ROWS]:
+        complete &= speed.report(machine, names, options.tiers, options.rounds)
+    if names := [name for name in options.rows if name in resources.ROWS]:
+        complete &= resources.report(machine, names, options.rounds)
+    return 0 if complete else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,103 @@
+"""Runs programs on chosen cores, each within a time limit."""
+
+import contextlib
+import os
+import shlex
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+Command = Sequence[str]
+
+TIME_LIMIT_SECONDS = 60
+TCP_LISTEN = "0A"
+
+
+class Failed(Exception):
+    """A program gave no figure."""
+
+
+@dataclass(frozen=True)
+class Process:
+    command: Command
+    handle: "subprocess.Popen[bytes]"
+    stdout: IO[str]
+    stderr: IO[str]
+
+    def failure(self, problem: str) -> Failed:
+        self.stderr.seek(0)
+        return Failed(f"{shlex.join(self.command)}: {problem}\n{self.stderr.read()}".strip())
+
+    def finish(self) -> str:
+        """Waits for a clean exit and returns the standard output."""
+        try:
+            status = self.handle.wait(TIME_LIMIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise self.failure(f"still running after {TIME_LIMIT_SECONDS} s") from None
+        if status != 0:
+            raise self.failure(f"exit status {status}")
+        self.stdout.seek(0)
+        return self.stdout.read()
+
+
+@contextlib.contextmanager
+def started(command: Command, cores: Sequence[int]) -> Iterator[Process]:
+    """Starts a program, and kills it with its children if it outlasts the block."""
+    pinned = ["taskset", "--cpu-list", ",".join(map(str, cores)), *command]
+    with (
+        tempfile.TemporaryFile("w+", errors="replace") as stdout,
+        tempfile.TemporaryFile("w+", errors="replace") as stderr,
+        subprocess.Popen(pinned, stdout=stdout, stderr=stderr, start_new_session=True) as handle,
+    ):
+        try:
+            yield Process(command, handle, stdout, stderr)
+        finally:
+            if handle.poll() is None:
+                os.killpg(handle.pid, signal.SIGKILL)
+
+
+def is_listening(port: int) -> bool:
+    for table in Path("/proc/net").glob("tcp*"):
+        for line in table.read_text().splitlines()[1:]:
+            _, local, _, state, *_ = line.split()
+            if state == TCP_LISTEN and local.endswith(f":{port:04X}"):
+                return True
+    return False
+
+
+class Machine:
+    """A build of farwire, and the two cores that everything runs on."""
+
+    def __init__(self, build: Path, cores: Sequence[int]) -> None:
+        self.build = build
+        self.cores = cores
+        self.last_port = 20000
+
+    def program(self, name: str) -> str:
+        return str(self.build / "bin" / name)
+
+    def on_farwire(self, tier: str, command: Command) -> Command:
+        return [self.program("farwire"), "run", "--shm-tier", tier, "--", *command]
+
+    def run(self, command: Command, core_count: int) -> str:
+        with started(command, self.cores[:core_count]) as process:
+            return process.finish()
+
+    def run_pair(self, command: Command) -> str:
+        """Runs a server and its client on a core each, and returns the client's output."""
+        self.last_port += 1
+        command = [*command, "-p", str(self.last_port)]
+        with started(command, self.cores[1:]) as server:
+            deadline = time.monotonic() + TIME_LIMIT_SECONDS
+            while not is_listening(self.last_port):
+                if server.handle.poll() is not None or time.monotonic() > deadline:
+                    raise server.failure("never listened")
+                time.sleep(0.005)
+            output = self.run([*command, "127.0.0.1"], core_count=1)
+            server.finish()
+            return output
