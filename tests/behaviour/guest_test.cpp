@@ -1,0 +1,370 @@
+// The library inside somebody else's program: signals, output, descriptors, limits and fork.
+
+#include <fcntl.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "harness/cm.hpp"
+#include "harness/end.hpp"
+#include "harness/system.hpp"
+
+namespace behaviour {
+namespace {
+
+// Uses both libraries, and calls `inspect` while everything is still open.
+void after_traffic(const std::function<void()>& prepare, const std::function<void()>& inspect) {
+  run(
+      [&](const Link& link) {
+        prepare();
+        server_role([&](const Cm&, Connection& connection, const Link&) {
+          expect_greeting(connection.qp, connection.buffer);
+          const End b(link);
+          offer_buffer(b);
+          inspect();
+          link.sync();
+        })(link);
+      },
+      client_role([](const Cm&, Connection& connection, const Link& link) {
+        send_greeting(connection.qp, connection.buffer);
+        const End a(link);
+        use_region(a);
+        link.sync();
+      }));
+}
+
+std::vector<int> added(const std::vector<int>& before, std::vector<int> now) {
+  std::erase_if(now, [&](int n) { return std::binary_search(before.begin(), before.end(), n); });
+  return now;
+}
+
+// What a program can see of its signal handlers and its mask.
+std::vector<uintptr_t> signal_state() {
+  std::vector<uintptr_t> state;
+  sigset_t blocked{};
+  check(pthread_sigmask(SIG_BLOCK, nullptr, &blocked));
+  for (int number = 1; number <= SIGRTMAX; ++number) {
+    struct sigaction action {};
+    sigaction(number, nullptr, &action);
+    state.push_back(reinterpret_cast<uintptr_t>(action.sa_handler));
+    state.push_back(sigismember(&blocked, number));
+  }
+  return state;
+}
+
+TEST(Guest, LeavesSignalHandlersAndTheMaskAlone) {
+  const auto before = signal_state();
+  after_traffic([] {}, [&] { EXPECT_EQ(signal_state(), before); });
+}
+
+TEST(Guest, StartsAtMostOneThreadWhichBlocksAllSignals) {
+  SKIP_IF(thread_sanitizer, "ThreadSanitizer has a thread of its own");
+  EXPECT_EQ(threads().size(), 1U) << "loading the library started a thread";
+  after_traffic([] {},
+                [] {
+                  const auto started = added({getpid()}, threads());
+                  EXPECT_LE(started.size(), 1U);
+                  // All but SIGKILL, SIGSTOP and the two that glibc keeps for itself.
+                  constexpr uint64_t blockable = 0xffff'fffe'7ffb'feff;
+                  for (const int thread : started) {
+                    const auto mask = std::stoull(status_field(thread, "SigBlk"), nullptr, 16);
+                    EXPECT_EQ(mask & blockable, blockable);
+                  }
+                });
+}
+
+TEST(Guest, DescriptorsAreClosedOnExec) {
+  std::vector<int> before;
+  after_traffic([&] { before = open_descriptors(); },
+                [&] {
+                  for (const int fd : added(before, open_descriptors())) {
+                    EXPECT_EQ(fcntl(fd, F_GETFD), FD_CLOEXEC) << "descriptor " << fd;
+                  }
+                });
+}
+
+std::string text_of(const File& file) {
+  std::string text(page, '\0');
+  text.resize(std::max<ssize_t>(pread(file.fd(), text.data(), text.size(), 0), 0));
+  return text;
+}
+
+TEST(Guest, PrintsNothingWhenAllIsWell) {
+  const File output(File::Kind::memfd, 0);
+  run([&] {
+    check(error_of(dup2(output.fd(), STDOUT_FILENO)));
+    check(error_of(dup2(output.fd(), STDERR_FILENO)));
+    after_traffic([] {}, [] {});
+  });
+  EXPECT_EQ(text_of(output), "");
+}
+
+TEST(Guest, ADestroyThatWaitsLongSaysWhyOnStandardError) {
+  FARWIRE_ONLY("the system's library waits in silence");
+  SKIP_IF(shm_tier() != "auto", "it takes seconds and does not depend on the tier");
+  run([] {
+    const File errors(File::Kind::memfd, 0);
+    check(error_of(dup2(errors.fd(), STDERR_FILENO)));
+    const Cm cm;
+    Id id = cm.make_id();
+    check(rdma_resolve_addr(id.get(), nullptr, Address::of_host().get(), 1000));
+    rdma_cm_event* event = nullptr;
+    check(rdma_get_cm_event(cm.channel(), &event));
+    const Thread destroyer([&] { id.reset(); });
+    wait_until([&] { return !text_of(errors).empty(); });
+    EXPECT_NE(text_of(errors).find("ack"), std::string::npos) << text_of(errors);
+    check(rdma_ack_cm_event(event));
+  });
+}
+
+TEST(Guest, AnIdleProcessIsNeverWoken) {
+  SKIP_IF(thread_sanitizer, "ThreadSanitizer's own thread wakes");
+  const auto activity = [] {
+    std::string all;
+    for (const int thread : added({getpid()}, threads())) {
+      const bool asleep = status_field(thread, "State").starts_with('S');
+      all += asleep ? status_field(thread, "voluntary_ctxt_switches") + " " : "running";
+    }
+    return all;
+  };
+  after_traffic([] {},
+                [&] {
+                  wait_until([&] {
+                    const auto before = activity();
+                    return before.find("running") == std::string::npos &&
+                           stays_true([&] { return activity() == before; }, 300ms);
+                  });
+                });
+}
+
+TEST(Guest, AKilledProcessLeavesNoFile) {
+  SKIP_IF(!may_unshare(CLONE_NEWNS), "this user may not make a mount namespace");
+  run([] {
+    const std::vector<std::string> directories{"/dev/shm", "/run", "/tmp", "/var/tmp"};
+    cover_directories(directories, 0);
+    Process victim([](const Link& link) {
+      const Cm cm;
+      const Id listener = cm.listen(link);
+      const End b(link);
+      offer_buffer(b);
+      await_death();
+    });
+    victim.link().hear<Address>();
+    const End a(victim.link());
+    use_region(a);
+    victim.kill();
+    for (const auto& directory : directories) {
+      EXPECT_EQ(entries(directory), std::vector<std::string>()) << directory;
+    }
+  });
+}
+
+// A call that waits like read(2) for a descriptor on which nothing comes. It returns its errno.
+void with_each_blocking_call(const std::function<void(const std::function<int()>&)>& test) {
+  const Node node;
+  const Cm cm;
+  test([&] {
+    ibv_cq* cq = nullptr;
+    void* context = nullptr;
+    return error_of(ibv_get_cq_event(node.channel.get(), &cq, &context));
+  });
+  test([&] {
+    ibv_async_event event{};
+    return error_of(ibv_get_async_event(node.context.get(), &event));
+  });
+  test([&] {
+    rdma_cm_event* event = nullptr;
+    return error_of(rdma_get_cm_event(cm.channel(), &event));
+  });
+}
+
+void catch_signal(int number, int flags) {
+  struct sigaction action {};
+  action.sa_handler = [](int) {};
+  action.sa_flags = flags;
+  check(sigaction(number, &action, nullptr));
+}
+
+TEST(BlockingCall, IsInterruptedByASignalUnlessItAsksForARestart) {
+  run([] {
+    catch_signal(SIGUSR1, SA_RESTART);
+    catch_signal(SIGUSR2, 0);
+    with_each_blocking_call([](const auto& call) {
+      Thread waiter([&] { EXPECT_EQ(call(), EINTR); });
+      waiter.wait_until_asleep();
+      check(pthread_kill(waiter.handle(), SIGUSR1));
+      EXPECT_TRUE(stays_true([&] { return !waiter.finished(); }));
+      wait_until([&] { return waiter.finished() || pthread_kill(waiter.handle(), SIGUSR2) != 0; });
+    });
+  });
+}
+
+TEST(BlockingCall, CanBeCancelled) {
+  SKIP_IF(sanitized, "sanitizers lose track of a stack that cancellation unwinds");
+  run([] {
+    with_each_blocking_call([](const auto& call) {
+      Thread waiter([&] { ADD_FAILURE() << "it returned, with errno " << call(); });
+      waiter.wait_until_asleep();
+      EXPECT_EQ(pthread_cancel(waiter.handle()), 0);
+    });
+  });
+}
+
+// Makes one object of each kind and destroys them again. It returns the first errno.
+int make_everything() {
+  const Pages pages(4 * page);
+  const Owned<ibv_context> context(open_device());
+  if (!context) return errno;
+  const Owned<ibv_pd> pd(ibv_alloc_pd(context.get()));
+  if (!pd) return errno;
+  const Owned<ibv_mr> mr(ibv_reg_mr(pd.get(), pages.bytes().data(), 4 * page, all_rights));
+  if (!mr) return errno;
+  const Owned<ibv_comp_channel> channel(ibv_create_comp_channel(context.get()));
+  if (!channel) return errno;
+  const Owned<ibv_cq> cq(ibv_create_cq(context.get(), 16, nullptr, channel.get(), 0));
+  if (!cq) return errno;
+  auto init = small_qp(IBV_QPT_RC, cq.get());
+  const Owned<ibv_qp> qp(ibv_create_qp(pd.get(), &init));
+  if (!qp) return errno;
+  const Owned<rdma_event_channel> events(rdma_create_event_channel());
+  if (!events) return errno;
+  rdma_cm_id* made = nullptr;
+  if (rdma_create_id(events.get(), &made, nullptr, RDMA_PS_TCP) != 0) return errno;
+  const Id id(made);
+  if (rdma_bind_addr(made, Address("0.0.0.0").get()) != 0) return errno;
+  return error_of(rdma_listen(made, 1));
+}
+
+TEST(Shortage, OfDescriptorsIsAnErrnoAndPasses) {
+  FARWIRE_ONLY("the system's libraries give up for good");
+  SKIP_IF(sanitized, "sanitizers need descriptors of their own");
+  run([] {
+    int error = EMFILE;
+    for (rlim_t most = 3; most < 100 && error == EMFILE; ++most) {
+      const Limit limit(RLIMIT_NOFILE, most);
+      error = make_everything();
+    }
+    EXPECT_EQ(error, 0);
+  });
+}
+
+TEST(Shortage, OfMemoryIsAnErrnoAndPasses) {
+  FARWIRE_ONLY("a kernel driver's memory is not the process's");
+  SKIP_IF(sanitized, "sanitizers need address space of their own");
+  connected(
+      [](End& a) {
+        const int entries = device_attributes(a.context.get()).max_cqe;
+        auto init = a.qp_init_attributes();
+        init.cap.max_send_wr = 4096;
+        std::vector<Owned<ibv_qp>> qps;
+        qps.reserve(1000);
+        int cq_error = 0;
+        int qp_error = 0;
+        {
+          const Limit limit(RLIMIT_AS, std::stoul(status_field(getpid(), "VmSize")) * kib + mib);
+          cq_error = error_of(ibv_create_cq(a.context.get(), entries, nullptr, nullptr, 0));
+          while (qp_error == 0 && qps.size() < qps.capacity()) {
+            qp_error = error_of(qps.emplace_back(ibv_create_qp(a.pd.get(), &init)).get());
+          }
+        }
+        EXPECT_EQ(cq_error, ENOMEM);
+        EXPECT_EQ(qp_error, ENOMEM);
+        use_region(a);
+      },
+      offer_buffer);
+}
+
+TEST(Fork, NeedsNoPreparation) {
+  run([] {
+    EXPECT_EQ(ibv_is_fork_initialized(), IBV_FORK_UNNEEDED);
+    EXPECT_EQ(ibv_fork_init(), 0);
+  });
+}
+
+TEST(Fork, TheChildHasItsOwnCopyAndTheRegionStillWorks) {
+  for (const size_t registered : {page / 2, 16 * page + page / 2}) {
+    connected(use_region, [=](End& b) {
+      const Pages pages(17 * page);
+      const Region region(b.pd.get(), pages.bytes(0, registered));
+      fill(pages.bytes(), 1);
+      Process child([&](const Link& parent) {
+        parent.sync();
+        EXPECT_TRUE(holds(pages.bytes(), 1));
+        fill(pages.bytes(), 2);
+        leave();
+      });
+      offer_region(b, region);
+      child.link().sync();
+      child.join();
+      EXPECT_TRUE(holds(region.bytes(), 103));
+      EXPECT_TRUE(holds(pages.bytes(registered), 1, registered));
+    });
+  }
+}
+
+TEST(Fork, AChildThatExitsOrRunsAProgramLeavesTheConnection) {
+  SKIP_IF(sanitized, "the leak check would count what the child inherited");
+  connected(use_region, [](End& b) {
+    Process([](const Link&) {}).join();
+    Process([](const Link&) { check(execlp("true", "true", nullptr)); }).join();
+    offer_buffer(b);
+  });
+}
+
+TEST(Fork, AChildCannotDisturbTheParentsObjects) {
+  FARWIRE_ONLY("with a kernel driver, the child shares the queues");
+  connected(use_region, [](End& b) {
+    Process([&](const Link&) {
+      ibv_wc completion{};
+      b.qp.try_post_receive({b.buffer.sge(0, 1)});
+      b.qp.try_post(Wr::send({}));
+      EXPECT_LE(ibv_poll_cq(b.cq.get(), 1, &completion), 0);
+      b.qp.try_modify({{.qp_state = IBV_QPS_ERR}, IBV_QP_STATE});
+      ibv_destroy_qp(b.qp.get());
+      ibv_dereg_mr(b.buffer.mr());
+      ibv_close_device(b.context.get());
+      leave();
+    }).join();
+    offer_buffer(b);
+  });
+}
+
+TEST(Fork, AChildOpensTheDeviceAfreshAndReachesItsParent) {
+  SKIP_IF(thread_sanitizer, "ThreadSanitizer allows no thread after a threaded program forks");
+  connected(use_region, [](End& b) {
+    Process child([](const Link& parent) {
+      const End end(parent);
+      use_region(end);
+      end.sync();
+      leave();
+    });
+    const End second(child.link());
+    offer_buffer(second);
+    second.sync();
+    child.join();
+    offer_buffer(b);
+  });
+}
+
+TEST(Fork, ASurvivingChildDoesNotHideItsParentsDeath) {
+  FARWIRE_ONLY("with a kernel driver, the child keeps the objects alive");
+  run([] {
+    Process parent(server_role([](const Cm&, Connection&, const Link& link) {
+      if (fork() == 0) {
+        link.sync();
+        is_readable(link.fd(), patience);  // Until the test ends.
+        _exit(0);
+      }
+      await_death();
+    }));
+    client_role([&](const Cm& cm, Connection&, const Link& link) {
+      link.sync();
+      parent.kill();
+      EXPECT_EQ(cm.next().event, RDMA_CM_EVENT_DISCONNECTED);
+    })(parent.link());
+  });
+}
+
+}  // namespace
+}  // namespace behaviour

@@ -1,0 +1,41 @@
+#include "harness/counters.hpp"
+
+#include <unistd.h>
+
+#include <cstdio>
+#include <nlohmann/json.hpp>
+
+#include "harness/check.hpp"
+
+namespace behaviour {
+namespace {
+
+using nlohmann::json;
+
+json own_entry() {
+  const char* command = R"("${BEHAVIOUR_LAUNCHER:-farwire}" stat --json)";
+  FILE* output = check(popen(command, "re"));
+  const auto report = json::parse(output, nullptr, false);
+  if (pclose(output) != 0 || report.is_discarded()) fail("farwire stat --json failed");
+  for (const auto& process : report.at("processes")) {
+    if (process.at("pid") == getpid()) return process;
+  }
+  fail("farwire stat does not list this process");
+}
+
+uint64_t number_at(const json& entry, const std::string& path) {
+  return entry.at(json::json_pointer(path)).get<uint64_t>();
+}
+
+}  // namespace
+
+uint64_t counter(const std::string& path) { return number_at(own_entry(), path); }
+
+uint64_t shm_counter(const std::string& path) {
+  const auto entry = own_entry();
+  uint64_t sum = 0;
+  for (const auto& tier : entry.at("wires").at("shm")) sum += number_at(tier, "/" + path);
+  return sum;
+}
+
+}  // namespace behaviour

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace behaviour {
+
+// One of this process's numbers in `farwire stat --json`, such as "/errors/rnr".
+// BEHAVIOUR_LAUNCHER names the farwire command.
+uint64_t counter(const std::string& path);
+// A shared-memory count summed over the tiers, such as "write/bytes".
+uint64_t shm_counter(const std::string& path);
+
+}  // namespace behaviour

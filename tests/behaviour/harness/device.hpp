@@ -1,0 +1,56 @@
+#pragma once
+
+// The device under test, and how its ports are addressed.
+
+#include <gtest/gtest.h>
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+#include <string>
+
+#define SKIP_IF(condition, reason) \
+  if (condition) GTEST_SKIP() << reason
+#define FARWIRE_ONLY(reason) SKIP_IF(!::behaviour::on_farwire(), "farwire only: " reason)
+#define SKIP_ON_RXE(reason) SKIP_IF(::behaviour::on_rxe(), "rxe " reason)
+
+namespace behaviour {
+
+inline constexpr uint8_t port_number = 1;
+// The interface's IPv4 address, on farwire and on RoCE devices.
+inline constexpr uint8_t gid_index = 1;
+
+#ifdef __SANITIZE_THREAD__
+inline constexpr bool thread_sanitizer = true;
+#else
+inline constexpr bool thread_sanitizer = false;
+#endif
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+inline constexpr bool sanitized = true;
+#else
+inline constexpr bool sanitized = false;
+#endif
+
+// The value of an environment variable, or `otherwise`.
+std::string variable(const char* name, const char* otherwise);
+
+// BEHAVIOUR_DEVICE, by default farwire0.
+std::string device_name();
+bool on_farwire();
+bool on_rxe();
+// "auto", "map", "copy" or "ring".
+std::string shm_tier();
+
+ibv_context* open_device();
+ibv_device_attr device_attributes(ibv_context* context);
+ibv_port_attr port_attributes(ibv_context* context);
+
+struct PortAddress {
+  uint16_t lid;
+  ibv_gid gid;
+  bool needs_grh;
+};
+PortAddress address_of(ibv_context* context);
+// By LID where the link layer allows it, unless a GRH is asked for.
+ibv_ah_attr path_to(const PortAddress& port, bool with_grh = false);
+
+}  // namespace behaviour

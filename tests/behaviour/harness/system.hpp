@@ -1,0 +1,56 @@
+#pragma once
+
+// What the kernel shows of a process, and ways to confine one.
+
+#include <sys/resource.h>
+#include <sys/types.h>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "harness/memory.hpp"
+
+namespace behaviour {
+
+// The names in a directory, sorted.
+std::vector<std::string> entries(const std::string& directory);
+std::vector<int> open_descriptors();
+// The ids of this process's threads.
+std::vector<int> threads();
+// A value from /proc/TASK/status, such as that of "SigBlk".
+std::string status_field(pid_t task, const std::string& name);
+size_t resident_bytes();
+size_t resident_pages(Bytes pages);
+size_t mapping_count();
+// Whether `address` lies in a MAP_SHARED mapping.
+bool is_shared(const void* address);
+
+// Lowers a soft resource limit for a scope.
+class Limit {
+ public:
+  Limit(int resource, rlim_t value);
+  ~Limit();
+  Limit(const Limit&) = delete;
+  Limit& operator=(const Limit&) = delete;
+
+ private:
+  int resource_;
+  rlimit before_{};
+};
+
+// Makes process_vm_readv and process_vm_writev end in a SECCOMP_RET_* action, in all threads.
+void forbid_cross_memory_calls(uint32_t action);
+// From now on, any other system call of this thread kills the process.
+void forbid_all_calls_but_exit();
+void drop_capabilities();
+void become_nobody();
+bool may_become_nobody();
+// `kind` is a CLONE_NEW* flag.
+bool may_unshare(int kind);
+// Enters a network namespace that has loopback alone.
+void enter_empty_network();
+// Enters a mount namespace in which each directory is a fresh tmpfs.
+void cover_directories(const std::vector<std::string>& directories, unsigned long mount_flags);
+
+}  // namespace behaviour

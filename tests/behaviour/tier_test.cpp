@@ -1,0 +1,357 @@
+// How shared memory reaches another process: the choice of tier, and the moving of pages.
+
+#include <linux/seccomp.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+
+#include <array>
+
+#include "harness/counters.hpp"
+#include "harness/end.hpp"
+#include "harness/system.hpp"
+
+namespace behaviour {
+namespace {
+
+constexpr size_t size = 16 * page;
+
+class Tier : public testing::Test {
+ protected:
+  void SetUp() override { FARWIRE_ONLY("tiers belong to its shared-memory wire"); }
+
+  // The tier for memory that peers cannot map. A filter that was inherited rules out `copy`.
+  static std::string unmapped() {
+    return shm_tier() == "ring" || status_field(getpid(), "Seccomp") != "0" ? "ring" : "copy";
+  }
+  static std::string mappable() {
+    return shm_tier() == "auto" || shm_tier() == "map" ? "map" : unmapped();
+  }
+  // The tier for memory whose moving is safe only on the user's word.
+  static std::string risky() { return shm_tier() == "map" ? "map" : unmapped(); }
+  // A sanitizer replaces glibc's malloc.
+  static std::string ordinary() { return sanitized ? risky() : mappable(); }
+
+  // Writes to the place that the responder names until `tier` carries a whole Write. The first
+  // ones may take a slower tier while descriptors are being passed.
+  static Side is_carried_by(const std::string& tier) {
+    return [tier](End& a) {
+      const auto remote = a.link.hear<Remote>();
+      const auto path = "/wires/shm/" + tier + "/write/bytes";
+      wait_until([&] {
+        const uint64_t before = counter(path);
+        a.qp.complete(Wr::write({a.buffer.sge(0, 100)}, remote));
+        return counter(path) == before + 100;
+      });
+      a.sync();
+    };
+  }
+  static void expose(const End& b, Bytes bytes) {
+    const Region region(b.pd.get(), bytes);
+    b.link.tell(region.remote());
+    b.sync();
+  }
+};
+
+TEST_F(Tier, OrdinaryMemoryOfASingleThreadedProgramIsMapped) {
+  connected(is_carried_by(ordinary()), [](End& b) { expose(b, Pages(size).bytes()); });
+}
+
+TEST_F(Tier, AThreadedProgramsMemoryIsMovedOnlyOnRequest) {
+  connected(is_carried_by(risky()), [](End& b) {
+    const Pages pages(size);
+    std::atomic<bool> registered = false;
+    const Thread bystander([&] { wait_until([&] { return registered.load(); }); });
+    const Region region(b.pd.get(), pages.bytes());
+    registered = true;
+    EXPECT_EQ(is_shared(pages.bytes().data()), risky() == "map");
+    b.link.tell(region.remote());
+    b.sync();
+  });
+}
+
+TEST_F(Tier, AProgramWithLockedPagesKeepsThemLocked) {
+  SKIP_IF(sanitized, "sanitizers turn mlock into nothing");
+  SKIP_IF(shm_tier() == "map", "the user has asked for pages to be moved");
+  connected(is_carried_by(unmapped()), [](End& b) {
+    const Pages pages(4 * page);
+    check(mlock(pages.bytes().data(), pages.bytes().size()));
+    expose(b, pages.bytes());
+    EXPECT_EQ(std::stoul(status_field(getpid(), "VmLck")) * kib, pages.bytes().size());
+  });
+}
+
+TEST_F(Tier, TheProgramsOwnMemfdIsMapped) {
+  connected(is_carried_by(mappable()), [](End& b) {
+    const File file(File::Kind::memfd, size);
+    expose(b, Pages(size, MAP_SHARED, file.fd()).bytes());
+  });
+}
+
+TEST_F(Tier, APartialPageIsNotMoved) {
+  connected(is_carried_by(unmapped()), [](End& b) { expose(b, Pages(size).bytes(8)); });
+}
+
+TEST_F(Tier, AStackIsNotMoved) {
+  SKIP_IF(sanitized, "a sanitizer may keep locals elsewhere");
+  connected(is_carried_by(unmapped()), [](End& b) {
+    alignas(page) std::array<std::byte, size> stack{};
+    expose(b, stack);
+  });
+}
+
+TEST_F(Tier, MemoryIsOrdinaryAgainAfterDeregistration) {
+  connected(use_region, [](End& b) {
+    offer_buffer(b);
+    b.buffer.deregister();
+    const Bytes bytes = b.buffer.bytes();
+    EXPECT_FALSE(is_shared(bytes.data()));
+    EXPECT_TRUE(holds(bytes, 103));
+    check(madvise(bytes.data(), bytes.size(), MADV_DONTNEED));
+    EXPECT_TRUE(is_zero(bytes));
+  });
+}
+
+// Counts in each word of `pages` for as long as `disturbance` runs in this thread.
+void expect_no_lost_store(Bytes pages, const std::function<void()>& disturbance) {
+  std::atomic<bool> finished = false;
+  std::atomic<uint64_t> laps = 0;
+  const Thread counter([&] {
+    for (; !finished; ++laps) {
+      for (size_t offset = 0; offset < pages.size(); offset += page) {
+        ASSERT_EQ(load_word(pages.subspan(offset)), laps);
+        store_word(pages.subspan(offset), laps + 1);
+      }
+    }
+  });
+  wait_until([&] { return laps > 0; });
+  disturbance();
+  finished = true;
+}
+
+TEST_F(Tier, RegisteringLosesNoStoreOfAnotherThread) {
+  SKIP_IF(shm_tier() == "map", "the user has promised that no thread stores meanwhile");
+  run([] {
+    const Node node;
+    const Pages pages(mib);
+    expect_no_lost_store(pages.bytes(), [&] {
+      for (int n = 0; n < 50; ++n) Region(node.pd.get(), pages.bytes()).deregister();
+    });
+  });
+}
+
+TEST_F(Tier, MovingBackLosesNoStoreOfAnotherThread) {
+  for (int round = 0; round < 3; ++round) {
+    run([] {
+      Node node({.buffer = 4 * mib});
+      expect_no_lost_store(node.buffer.bytes(), [&] { node.buffer.deregister(); });
+    });
+  }
+}
+
+TEST_F(Tier, MovingLosesNoWriteToAnOverlappingRegion) {
+  connected(
+      [](End& a) {
+        const auto remote = a.link.hear<Remote>();
+        for (uint64_t n = 1; !a.link.has_news(); ++n) {
+          store_word(a.buffer.bytes(), n);
+          a.qp.complete(Wr::write({a.buffer.sge(0, 8)}, remote));
+          a.qp.complete(Wr::read({a.buffer.sge(8, 8)}, remote));
+          ASSERT_EQ(load_word(a.buffer.bytes(8)), n);
+        }
+        a.sync();
+      },
+      [](End& b) {
+        const Pages pages(mib);
+        const Region word(b.pd.get(), pages.bytes(page + 8, 8));
+        b.link.tell(word.remote());
+        wait_until([&] { return load_word(word.bytes()) != 0; });
+        for (int n = 0; n < 50; ++n) Region(b.pd.get(), pages.bytes()).deregister();
+        b.sync();
+      });
+}
+
+TEST_F(Tier, MovingStopsWhenRegionsProveShortLived) {
+  SKIP_IF(shm_tier() != "auto", "the tier is forced");
+  run([] {
+    const Node node;
+    const Pages pages(mib);
+    fill(pages.bytes(), 1);
+    int moved = 0;
+    for (int n = 0; n < 200; ++n) {
+      const Region region(node.pd.get(), pages.bytes());
+      moved += is_shared(pages.bytes().data()) ? 1 : 0;
+    }
+    EXPECT_LT(moved, 100);
+    EXPECT_TRUE(holds(pages.bytes(), 1));
+  });
+}
+
+// Each end uses the other's memory, which peers cannot map, after `confine` has run.
+Role mutual_role(bool first, const std::function<void()>& confine) {
+  return [=](const Link& link) {
+    confine();
+    const End end(link);
+    const Pages pages(size, MAP_SHARED | MAP_ANONYMOUS);
+    const Region region(end.pd.get(), pages.bytes());
+    if (first) use_region(end);
+    offer_region(end, region);
+    if (!first) use_region(end);
+    end.sync();
+    EXPECT_EQ(end.qp.state(), IBV_QPS_RTS);
+  };
+}
+
+void unconfined() {}
+
+TEST_F(Tier, DataArrivesUnderAFilterThatRefusesCrossMemoryCalls) {
+  const auto confine = [] { forbid_cross_memory_calls(SECCOMP_RET_ERRNO | EPERM); };
+  run(mutual_role(true, confine), mutual_role(false, unconfined));
+  run(mutual_role(true, confine), mutual_role(false, confine));
+}
+
+TEST_F(Tier, DataArrivesUnderAFilterThatKillsForCrossMemoryCalls) {
+  const auto confine = [] { forbid_cross_memory_calls(SECCOMP_RET_KILL_PROCESS); };
+  run(mutual_role(true, confine), mutual_role(false, unconfined));
+  run(mutual_role(true, confine), mutual_role(false, confine));
+}
+
+TEST_F(Tier, DataArrivesWhenCrossMemoryCallsAreRefusedLater) {
+  connected(
+      [](End& a) {
+        use_region(a);
+        forbid_cross_memory_calls(SECCOMP_RET_ERRNO | EPERM);
+        use_region(a);
+      },
+      [](End& b) {
+        const Pages pages(size, MAP_SHARED | MAP_ANONYMOUS);
+        const Region region(b.pd.get(), pages.bytes());
+        offer_region(b, region);
+        forbid_cross_memory_calls(SECCOMP_RET_ERRNO | EPERM);
+        offer_region(b, region);
+      });
+}
+
+TEST_F(Tier, DataArrivesWhenThePeerMayNotBeTraced) {
+  SKIP_IF(sanitized, "the leak check traces its own process");
+  const auto confine = [] {
+    drop_capabilities();
+    check(prctl(PR_SET_DUMPABLE, 0));
+  };
+  run(mutual_role(true, confine), [&](const Link& link) {
+    mutual_role(false, confine)(link);
+    EXPECT_EQ(prctl(PR_GET_DUMPABLE), 0);
+  });
+}
+
+TEST_F(Tier, DataArrivesAcrossPidNamespaces) {
+  SKIP_IF(!may_unshare(CLONE_NEWPID), "this user may not make a PID namespace");
+  // Both ends are process 1. They leave without a leak check, which needs a matching /proc.
+  const auto contained = [](bool first) {
+    return [=](const Link& link) {
+      check(unshare(CLONE_NEWPID));
+      Process([&](const Link&) {
+        mutual_role(first, unconfined)(link);
+        leave();
+      }).join();
+      leave();
+    };
+  };
+  run([&] {
+    Process other(contained(false));
+    Process([&](const Link&) { contained(true)(other.link()); }).join();
+    other.join();
+  });
+}
+
+TEST_F(Tier, DevShmIsNotNeeded) {
+  SKIP_IF(!may_unshare(CLONE_NEWNS), "this user may not make a mount namespace");
+  const auto confine = [] { cover_directories({"/dev/shm"}, MS_RDONLY); };
+  run(mutual_role(true, confine), mutual_role(false, confine));
+}
+
+TEST_F(Tier, AnotherUsersMemoryIsOutOfReach) {
+  SKIP_IF(!may_become_nobody(), "only root can be two users");
+  run(
+      [](const Link& link) {
+        const Node node({.timeout = 0});  // Wait for ever: the failure must not be a timeout.
+        const Qp qp(node);
+        const auto other = link.exchange(Introduction{qp.address(), node.buffer.remote()});
+        const Sges data{node.buffer.sge(page, 8)};
+        fill(node.buffer.bytes(page), 1);
+        qp.connect(other.qp, IBV_QPS_INIT);
+        link.sync();
+        if (qp.try_modify(step_to(IBV_QPS_RTR, node.settings, other.qp)) == 0) {
+          check(qp.try_modify(step_to(IBV_QPS_RTS, node.settings, other.qp)));
+          EXPECT_EQ(qp.perform(Wr::write(data, other.buffer)), IBV_WC_RETRY_EXC_ERR);
+        }
+        EXPECT_TRUE(is_zero(node.buffer.bytes(0, page)));
+        link.sync();
+      },
+      [](const Link& link) {
+        become_nobody();
+        const Node node;
+        const Qp qp(node);
+        qp.connect(qp.address());
+        link.exchange(Introduction{qp.address(), node.buffer.remote()});
+        link.sync();
+        link.sync();
+        EXPECT_TRUE(is_zero(node.buffer.bytes()));
+        leave();  // Without a leak check, which this user may be unable to run.
+      });
+}
+
+TEST_F(Tier, CountersGiveOperationsBytesAndErrors) {
+  connected(
+      [](End& a) {
+        a.sync();
+        for (int n = 0; n < 3; ++n) a.qp.complete(Wr::write({a.buffer.sge(0, 1000)}, a.remote));
+        a.qp.complete(Wr::read({a.buffer.sge(0, 70'000)}, a.remote));
+        a.qp.complete(Wr::fetch_add(a.buffer.sge(0, 8), a.remote, 1));
+        a.qp.complete(Wr::send({a.buffer.sge(0, 5)}));
+        a.sync();
+        EXPECT_EQ(a.qp.perform(Wr::write({a.buffer.sge(0, 8)}, {0, 0})), IBV_WC_REM_ACCESS_ERR);
+        EXPECT_EQ(a.qp.perform(Wr::send({})), IBV_WC_WR_FLUSH_ERR);
+        EXPECT_EQ(shm_counter("write/operations"), 3U);
+        EXPECT_EQ(shm_counter("write/bytes"), 3000U);
+        EXPECT_EQ(shm_counter("read/bytes"), 70'000U);
+        EXPECT_EQ(shm_counter("atomic/operations"), 1U);
+        EXPECT_EQ(shm_counter("send/bytes"), 5U);
+        EXPECT_EQ(counter("/errors/failed"), 1U);
+        EXPECT_EQ(counter("/errors/flushed"), 1U);
+      },
+      [](End& b) {
+        b.qp.post_receive({b.buffer.sge()});
+        b.sync();
+        b.success();
+        EXPECT_EQ(shm_counter("receive/bytes"), 5U);
+        b.sync();
+      });
+}
+
+TEST_F(Tier, AMappedWriteMakesNoSystemCall) {
+  SKIP_IF(ordinary() != "map" || sanitized, "only the map tier promises it, without a sanitizer");
+  run([] {
+    Process writer([](const Link& link) {
+      End a(link);
+      is_carried_by("map")(a);
+      auto write = Wr::write({a.buffer.sge(0, 8)}, a.remote);
+      a.qp.complete(write);
+      forbid_all_calls_but_exit();
+      ibv_send_wr* refused = nullptr;
+      ibv_wc completion{};
+      for (int n = 0; n < 1000 && completion.status == IBV_WC_SUCCESS; ++n) {
+        if (ibv_post_send(a.qp.get(), write.raw(), &refused) != 0) _exit(1);
+        if (ibv_poll_cq(a.cq.get(), 1, &completion) != 1) _exit(1);
+      }
+      _exit(completion.status);
+    });
+    const End b(writer.link());
+    b.link.tell(b.buffer.remote());
+    b.sync();
+    EXPECT_TRUE(writer.passed());
+  });
+}
+
+}  // namespace
+}  // namespace behaviour
