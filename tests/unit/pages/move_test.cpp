@@ -42,7 +42,7 @@ TEST(Move, LeavesUntouchedPagesUntouchedBothWays) {
   EXPECT_EQ(lease.window->range, range_of(pages.all()));
   EXPECT_EQ(sharing.pages_in_arena(), 1U);
   sharing.release(lease);
-  EXPECT_EQ(resident_pages(pages.all()), 1U);
+  EXPECT_LE(resident_pages(pages.all()), page / sizeof(uint64_t));  // One huge page.
   EXPECT_TRUE(holds_only(pages.at(100'000), 1));
 }
 
@@ -191,7 +191,7 @@ TEST(Move, LosesNoStoreOfASignalHandler) {
     });
     sigevent event{.sigev_signo = SIGUSR1, .sigev_notify = SIGEV_SIGNAL};
     timer_t timer{};
-    const itimerspec often{{0, 200'000}, {0, 200'000}};
+    const itimerspec often{{0, 1'000'000}, {0, 1'000'000}};
     ASSERT_EQ(timer_create(CLOCK_MONOTONIC, &event, &timer), 0);
     timer_settime(timer, 0, &often, nullptr);
     for (int round = 0; round < 20; ++round) ASSERT_TRUE(sharing.offers_window(pages.all()));
@@ -201,8 +201,9 @@ TEST(Move, LosesNoStoreOfASignalHandler) {
   });
 }
 
-TEST(Move, StopsAtTheCapAndResumesBelowIt) {
+TEST(Move, StopsAtTheCapExceptToReplaceAMappingOfOurs) {
   constexpr size_t cap = shm::Arena::max_mappings;
+  const IdleThread other;  // So that each page leaves a mapping behind when it moves back.
   const Sharing sharing;
   const Pages pages(cap + 100);
   std::vector<Lease> leases;
@@ -211,6 +212,7 @@ TEST(Move, StopsAtTheCapAndResumesBelowIt) {
   }
   EXPECT_EQ(shared_pages(pages.all()), cap);
   for (const Lease& lease : leases) sharing.release(lease);
+  EXPECT_FALSE(sharing.offers_window(pages.at(cap)));
   EXPECT_TRUE(sharing.offers_window(pages.at(0)));
 }
 

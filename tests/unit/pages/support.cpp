@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <tuple>
 #include <vector>
 
 #include "base/time.hpp"
@@ -144,6 +145,8 @@ void imitate_old_kernel() {
 }
 
 NoDescriptors::NoDescriptors() {
+  // UBSan needs a pipe the first time that it sees a polymorphic type, as in making an error.
+  if (sanitized) std::ignore = fail_errno("a rehearsal");
   getrlimit(RLIMIT_NOFILE, &previous_);
   const rlimit none{0, previous_.rlim_max};
   setrlimit(RLIMIT_NOFILE, &none);

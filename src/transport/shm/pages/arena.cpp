@@ -60,8 +60,12 @@ Result<std::vector<MemoryArea>> Arena::areas(AddressRange range) {
   return host::read_areas(map_.get(), range);
 }
 
-bool Arena::make_room(unsigned engine_threads) {
-  if (mappings_ < max_mappings) return true;
+bool Arena::make_room(AddressRange range, std::span<const MemoryArea> its_areas,
+                      unsigned engine_threads) {
+  const auto is_ours_and_replaced = [&](const MemoryArea& area) {
+    return backs(area) && area.range.within(range) == area.range;
+  };
+  if (mappings_ < max_mappings || std::ranges::any_of(its_areas, is_ours_and_replaced)) return true;
   const Instant start = Clock::now();
   if (!recounts_.allows(start)) return false;
   sweep(engine_threads);

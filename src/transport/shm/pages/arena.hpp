@@ -45,8 +45,9 @@ class Arena {
   // A descriptor of the memory map, after a call of areas() that succeeded.
   int map() const { return map_.get(); }
 
-  // Whether one more move stays within max_mappings.
-  bool make_room(unsigned engine_threads);
+  // Whether moving `range`, which lies in `its_areas`, stays within max_mappings.
+  bool make_room(host::AddressRange range, std::span<const host::MemoryArea> its_areas,
+                 unsigned engine_threads);
   // Moves private pages here: all of them, or on a late failure the first part.
   Result<Hold> move_in(host::AddressRange range);
   // For pages that are here already.

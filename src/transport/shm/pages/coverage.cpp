@@ -16,7 +16,6 @@ uint64_t scramble(uint64_t bits) {
 
 // A position where claims begin or end, as a node of a treap. The depth of cover at a number is
 // the sum of the steps at or below it.
-// NOLINTBEGIN(misc-no-recursion): the tree's height is logarithmic.
 struct Coverage::Edge {
   using Tree = std::unique_ptr<Edge>;
 
@@ -110,7 +109,6 @@ struct Coverage::Edge {
     return {depth, next};
   }
 };
-// NOLINTEND(misc-no-recursion)
 
 Coverage::Coverage() = default;
 Coverage::~Coverage() = default;

@@ -178,7 +178,7 @@ void PageSharing::State::try_to_move(AddressRange region, Areas areas, Tenancy& 
   const AddressRange pages = largest_movable(host::pages_inside(region), areas);
   if (pages.size() <= size_of(best)) return;
   const Instant start = Clock::now();
-  if (!policy_allows_moving(start) || !arena_.make_room(engine_threads_)) return;
+  if (!policy_allows_moving(start) || !arena_.make_room(pages, areas, engine_threads_)) return;
 
   tenancy.holds.reserve(tenancy.holds.size() + 1);
   std::optional<Arena::Hold> moved;

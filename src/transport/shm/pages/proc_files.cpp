@@ -36,7 +36,6 @@ Result<std::vector<int>> numbered_entries(const char* directory) {
   const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(directory), closedir);
   if (!listing) return fail_errno(directory);
   std::vector<int> numbers;
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has this stream.
   while (const dirent* entry = readdir(listing.get())) {
     const std::string_view name = entry->d_name;
     int number = 0;

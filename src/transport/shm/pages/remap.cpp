@@ -43,8 +43,7 @@ bool transfer(long call, int file, Placement pages) {
   return true;
 }
 
-// NOLINTBEGIN(performance-no-int-to-ptr): pages are known by their addresses.
-[[gnu::no_sanitize("address", "thread")]] bool is_zero(AddressRange page) {
+[[gnu::no_sanitize_address, gnu::no_sanitize_thread]] bool is_zero(AddressRange page) {
   for (uintptr_t word = page.begin; word < page.end; word += sizeof(uint64_t)) {
     if (*reinterpret_cast<const volatile uint64_t*>(word) != 0) return false;
   }
@@ -52,7 +51,7 @@ bool transfer(long call, int file, Placement pages) {
 }
 
 // MADV_POPULATE_WRITE for kernels before 5.14. The write is atomic, so it undoes no other.
-[[gnu::no_sanitize("address", "thread")]] void write_each_page(AddressRange range) {
+[[gnu::no_sanitize_address, gnu::no_sanitize_thread]] void write_each_page(AddressRange range) {
   for (uintptr_t page = range.begin; page < range.end; page += page_size()) {
     auto* byte = reinterpret_cast<volatile uint8_t*>(page);
     uint8_t seen = *byte;
@@ -61,7 +60,6 @@ bool transfer(long call, int file, Placement pages) {
     }
   }
 }
-// NOLINTEND(performance-no-int-to-ptr)
 
 bool holds_data(uint64_t entry, AddressRange page) {
   if ((entry & page_swapped) != 0) return true;
