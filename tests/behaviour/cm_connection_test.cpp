@@ -121,8 +121,9 @@ TEST(CmConnect, CallsOutOfOrderOrWithTooMuchDataAreRefused) {
     const Cm cm;
     const Id idle = cm.make_id();
     auto init = small_qp();
-    EXPECT_EQ(error_of(rdma_resolve_route(idle.get(), 100)), EINVAL);
-    if (on_farwire()) {  // The system's library crashes.
+
+    if (on_farwire()) {  // The system's library crashes on an id with no device.
+      EXPECT_EQ(error_of(rdma_resolve_route(idle.get(), 100)), EINVAL);
       EXPECT_EQ(error_of(rdma_create_qp(idle.get(), nullptr, &init)), EINVAL);
     }
     EXPECT_EQ(error_of(rdma_reject(idle.get(), nullptr, 0)), EINVAL);

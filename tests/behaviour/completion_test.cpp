@@ -235,7 +235,7 @@ TEST(Notification, SolicitedOnlyWaitsForTheFlagOrAnError) {
         take_notification(b);
         b.success();
         b.sync();
-        if (on_rxe()) return;  // It does not count an error as solicited.
+
         arm(b, true);
         b.qp.move_to(IBV_QPS_ERR);
         take_notification(b);

@@ -23,7 +23,7 @@ constexpr std::array<Operation, 3> operations{{
 
 constexpr size_t region_size = 4 * page;
 
-// When the data to be sent has a wrong key or range, rxe blames the QP and not the region.
+// When the data to be sent has a wrong key, rxe blames the QP and not the region.
 ibv_wc_status bad_source() { return on_rxe() ? IBV_WC_LOC_QP_OP_ERR : IBV_WC_LOC_PROT_ERR; }
 
 class RemoteAccess : public testing::TestWithParam<Operation> {
@@ -196,7 +196,8 @@ TEST(Protection, ASendMustLieInARegionOfItsProtectionDomain) {
           const Region region(other_domain ? other.get() : a.pd.get(), a.buffer.bytes(0, 100));
           auto data = region.sge();
           data.length += other_domain ? 0 : 1;
-          EXPECT_EQ(a.qp.perform(Wr::send({data})), bad_source());
+          EXPECT_EQ(a.qp.perform(Wr::send({data})),
+                    other_domain ? bad_source() : IBV_WC_LOC_PROT_ERR);
           a.sync();
         },
         [](End& b) {
@@ -297,7 +298,6 @@ TEST(Retries, RunOutOnAPeerThatNeverGetsReady) {
 }
 
 TEST(Retries, RunOutOnAPeerThatExpectsAnotherSequenceNumber) {
-  SKIP_ON_RXE("retries for ever after a sequence error");
   expect_no_answer([](End& b) {
     b.qp.move_to(IBV_QPS_RESET);
     b.peer.psn -= 1000;

@@ -200,6 +200,28 @@ TEST(Qp, RnrTimerChangesAloneWhileConnected) {
 
 TEST(Qp, ConnectsByGid) { connected({.with_grh = true}, use_region, offer_buffer); }
 
+TEST(Qp, ConnectsByEachGidIndexThatScriptsAssume) {
+  FARWIRE_ONLY("other devices fill their tables as they like");
+  const Role role = [](const Link& link) {
+    const Node node;
+    for (const uint8_t index : {0, 1, 3}) {
+      const Qp qp(node);
+      Introduction self{qp.address(), node.buffer.remote()};
+      check(ibv_query_gid(node.context.get(), port_number, index, &self.qp.port.gid));
+      const auto other = link.exchange(self);
+      for (const auto state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+        auto step = step_to(state, {.with_grh = true}, other.qp);
+        step.attributes.ah_attr.grh.sgid_index = index;
+        check(qp.try_modify(step));
+      }
+      link.sync();
+      EXPECT_EQ(qp.perform(Wr::write({node.buffer.sge(0, 8)}, other.buffer + 8)), IBV_WC_SUCCESS);
+      link.sync();
+    }
+  };
+  run(role, role);
+}
+
 TEST(Qp, SendsAreRefusedBeforeRts) {
   run([] {
     const Node node;

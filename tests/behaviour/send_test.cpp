@@ -325,11 +325,10 @@ TEST(ReceiveQueue, RefusesTooManySgesAndTooManyRequests) {
     const Qp qp(node);
     qp.connect(qp.address(), IBV_QPS_INIT);
     const auto cap = qp.query().cap;
-    // rxe's library returns these codes negated.
-    const int sign = on_rxe() ? -1 : 1;
-    EXPECT_EQ(qp.try_post_receive(Sges(cap.max_recv_sge + 1, node.buffer.sge())), sign * EINVAL);
+
+    EXPECT_EQ(qp.try_post_receive(Sges(cap.max_recv_sge + 1, node.buffer.sge())), EINVAL);
     for (uint32_t n = 0; n < cap.max_recv_wr; ++n) qp.post_receive({});
-    EXPECT_EQ(qp.try_post_receive({}), sign * ENOMEM);
+    EXPECT_EQ(qp.try_post_receive({}), ENOMEM);
   });
 }
 

@@ -20,9 +20,9 @@ class Tier : public testing::Test {
  protected:
   void SetUp() override { FARWIRE_ONLY("tiers belong to its shared-memory wire"); }
 
-  // The tier for memory that peers cannot map. A filter that was inherited rules out `copy`.
+  // The tier for memory that peers cannot map.
   static std::string unmapped() {
-    return shm_tier() == "ring" || status_field(getpid(), "Seccomp") != "0" ? "ring" : "copy";
+    return shm_tier() != "ring" && may_read_other_processes() ? "copy" : "ring";
   }
   static std::string mappable() {
     return shm_tier() == "auto" || shm_tier() == "map" ? "map" : unmapped();

@@ -228,9 +228,13 @@ TEST(Ud, ADatagramBeyondTheMtuIsNotDelivered) {
 }
 
 TEST(Ud, HasNoWrites) {
-  SKIP_ON_RXE("takes the remote address for an address handle");
   connected(
-      ud, [](End& a) { EXPECT_TRUE(is_rejected(a, Wr::write({a.buffer.sge(0, 8)}, a.remote))); },
+      ud,
+      [](End& a) {
+        const auto ah = handle_for_peer(a);
+        EXPECT_TRUE(
+            is_rejected(a, Wr::write({a.buffer.sge(0, 8)}, {}).to(ah.get(), a.peer.number)));
+      },
       passive);
 }
 

@@ -30,19 +30,19 @@ bool End::cq_stays_empty() const {
   return stays_true([this] { return !poll_one(cq.get()); });
 }
 
-void connected(const Settings& settings, const Side& requester, const Side& responder, Here here) {
+void connected(const Settings& settings, const Side& requester, const Side& responder) {
   const auto role = [&](const Side& side) {
     return [&](const Link& link) {
       End end(link, settings);
       side(end);
-      end.sync(here);
+      end.sync();
     };
   };
-  run(role(requester), role(responder), here);
+  run(role(requester), role(responder));
 }
 
-void connected(const Side& requester, const Side& responder, Here here) {
-  connected({}, requester, responder, here);
+void connected(const Side& requester, const Side& responder) {
+  connected({}, requester, responder);
 }
 
 void passive(End& /*end*/) {}

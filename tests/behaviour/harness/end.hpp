@@ -31,9 +31,8 @@ struct End : Node {
 using Side = std::function<void(End&)>;
 
 // Runs two connected ends in two processes. Neither is destroyed until both sides have returned.
-void connected(const Settings& settings, const Side& requester, const Side& responder,
-               Here here = Here());
-void connected(const Side& requester, const Side& responder, Here here = Here());
+void connected(const Settings& settings, const Side& requester, const Side& responder);
+void connected(const Side& requester, const Side& responder);
 
 // A side that makes no call.
 void passive(End& end);

@@ -12,6 +12,7 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -120,6 +121,14 @@ void forbid_cross_memory_calls(uint32_t action) {
 
 void forbid_all_calls_but_exit() {
   install_filter({SYS_exit, SYS_exit_group}, SECCOMP_RET_ALLOW, SECCOMP_RET_KILL_PROCESS, 0);
+}
+
+bool may_read_other_processes() {
+  return holds_in_a_child([] {
+    char byte = 0;
+    const iovec place{&byte, 1};
+    return process_vm_readv(getppid(), &place, 1, &place, 1, 0) == 1;
+  });
 }
 
 void drop_capabilities() {

@@ -43,6 +43,8 @@ class Limit {
 void forbid_cross_memory_calls(uint32_t action);
 // From now on, any other system call of this thread kills the process.
 void forbid_all_calls_but_exit();
+// Whether a process may use process_vm_readv on its parent, as seccomp or Yama may forbid.
+bool may_read_other_processes();
 void drop_capabilities();
 void become_nobody();
 bool may_become_nobody();
