@@ -1,0 +1,126 @@
+#include "host/local_socket.hpp"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstring>
+
+#include "base/cancellation.hpp"
+
+namespace farwire::host {
+namespace {
+
+constexpr int socket_flags = SOCK_CLOEXEC | SOCK_NONBLOCK;
+
+struct alignas(cmsghdr) ControlBuffer {
+  std::array<char, CMSG_SPACE(LocalSocket::max_descriptors * sizeof(int))> bytes{};
+};
+
+using AddressCall = int (*)(int, const sockaddr*, socklen_t);
+
+// Makes a socket and binds or connects it to an abstract name.
+Result<Descriptor> socket_at(int type, std::string_view name, AddressCall call) {
+  auto made = Descriptor::from(socket(AF_UNIX, type | socket_flags, 0), "cannot create a socket");
+  if (!made) return made;
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const size_t length = name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
+  const auto size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length);
+  if (call(made->get(), reinterpret_cast<sockaddr*>(&address), size) != 0) return fail_errno(name);
+  return made;
+}
+
+}  // namespace
+
+Result<LocalSocket> LocalSocket::if_same_user(Descriptor socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
+    return fail_errno("cannot identify a local peer");
+  }
+  if (peer.uid != geteuid()) {
+    return fail(EACCES, "it belongs to user {}, and shared memory joins only one user's processes",
+                peer.uid);
+  }
+  return LocalSocket(std::move(socket), peer.pid);
+}
+
+Result<LocalSocket> LocalSocket::connect(std::string_view name) {
+  auto socket = socket_at(SOCK_SEQPACKET, name, ::connect);
+  if (!socket) return pass_on(socket);
+  return if_same_user(std::move(*socket));
+}
+
+Result<LocalSocket> LocalSocket::accept(int listener) {
+  auto socket = Descriptor::from(accept4(listener, nullptr, nullptr, socket_flags),
+                                 "cannot accept a local peer");
+  if (!socket) return pass_on(socket);
+  return if_same_user(std::move(*socket));
+}
+
+LocalSocket::Status LocalSocket::send(std::span<const std::byte> message,
+                                      std::span<const int> descriptors) const {
+  iovec data{const_cast<std::byte*>(message.data()), message.size()};
+  msghdr header{.msg_iov = &data, .msg_iovlen = 1};
+  ControlBuffer control;
+  if (!descriptors.empty()) {
+    header.msg_control = control.bytes.data();
+    header.msg_controllen = CMSG_SPACE(descriptors.size_bytes());
+    cmsghdr* rights = CMSG_FIRSTHDR(&header);
+    rights->cmsg_len = CMSG_LEN(descriptors.size_bytes());
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    std::memcpy(CMSG_DATA(rights), descriptors.data(), descriptors.size_bytes());
+  }
+  const NoCancellation no_cancellation;
+  if (sendmsg(fd(), &header, MSG_NOSIGNAL) >= 0) return Status::done;
+  const bool may_pass =
+      errno == EAGAIN || errno == ENOBUFS || errno == ENOMEM || errno == ETOOMANYREFS;
+  return may_pass ? Status::would_block : Status::closed;
+}
+
+LocalSocket::Received LocalSocket::receive(std::span<std::byte> buffer) const {
+  iovec data{buffer.data(), buffer.size()};
+  ControlBuffer control;
+  msghdr header{.msg_iov = &data,
+                .msg_iovlen = 1,
+                .msg_control = control.bytes.data(),
+                .msg_controllen = control.bytes.size()};
+  ssize_t size = recvmsg(fd(), &header, MSG_CMSG_CLOEXEC);
+  // A peer that closed with messages unread is reported first, ahead of what it had sent.
+  if (size < 0 && errno == ECONNRESET) size = recvmsg(fd(), &header, MSG_CMSG_CLOEXEC);
+  if (size <= 0) return {size < 0 && errno == EAGAIN ? Status::would_block : Status::closed};
+
+  Received received{Status::done, static_cast<size_t>(size)};
+  received.lost_descriptors = (header.msg_flags & MSG_CTRUNC) != 0;
+  const cmsghdr* rights = CMSG_FIRSTHDR(&header);
+  if (rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
+    for (size_t at = 0; CMSG_LEN(at) < rights->cmsg_len; at += sizeof(int)) {
+      int fd = -1;
+      std::memcpy(&fd, CMSG_DATA(rights) + at, sizeof fd);
+      received.descriptors.emplace_back(fd);
+    }
+  }
+  return received;
+}
+
+Result<Descriptor> listen_locally(std::string_view name) {
+  auto socket = socket_at(SOCK_SEQPACKET, name, ::bind);
+  if (socket && listen(socket->get(), SOMAXCONN) != 0) return fail_errno(name);
+  return socket;
+}
+
+Result<Descriptor> hold_name(std::string_view name) {
+  auto socket = socket_at(SOCK_DGRAM, name, ::bind);
+  if (socket) shutdown(socket->get(), SHUT_RD);  // Nobody can make us hold datagrams.
+  return socket;
+}
+
+Result<bool> is_name_held(std::string_view name) {
+  auto probe = socket_at(SOCK_DGRAM, name, ::connect);
+  if (!probe && probe.error().code != ECONNREFUSED) return pass_on(probe);
+  return probe.has_value();
+}
+
+}  // namespace farwire::host

@@ -1,0 +1,102 @@
+#include "core/attributes.hpp"
+
+#include <endian.h>
+
+#include <string_view>
+
+namespace farwire::core {
+namespace {
+
+using host::PortIdentity;
+
+Result<> check_port(uint32_t port) {
+  if (port != limits::port) return fail(EINVAL, "there is no port {}; the only port is 1", port);
+  return {};
+}
+
+}  // namespace
+
+ibv_device_attr device_attributes(const Device& device) {
+  ibv_device_attr attributes{
+      .node_guid = htobe64(device.identity().guid),
+      .sys_image_guid = htobe64(device.identity().guid),
+      .max_mr_size = limits::region_bytes,
+      .page_size_cap = ~uint64_t{page_size() - 1},
+      .vendor_id = device.settings().vendor_id,
+      .vendor_part_id = device.settings().part_id,
+      .max_qp = limits::queue_pairs,
+      .max_qp_wr = limits::queue_depth,
+      .device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
+                          IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE,
+      .max_sge = limits::segments,
+      .max_sge_rd = limits::segments,
+      .max_cq = limits::other_objects,
+      .max_cqe = limits::completions,
+      .max_mr = limits::regions,
+      .max_pd = limits::other_objects,
+      .max_qp_rd_atom = limits::reads_in_flight,
+      .max_res_rd_atom = limits::reads_in_flight * limits::queue_pairs,
+      .max_qp_init_rd_atom = limits::reads_in_flight,
+      .atomic_cap = IBV_ATOMIC_HCA,
+      .max_ah = limits::other_objects,
+      .max_srq = limits::other_objects,
+      .max_srq_wr = limits::shared_queue_depth,
+      .max_srq_sge = limits::segments,
+      .max_pkeys = 1,
+      .local_ca_ack_delay = 14,
+      .phys_port_cnt = 1,
+  };
+  std::string_view(FARWIRE_VERSION).copy(attributes.fw_ver, sizeof attributes.fw_ver - 1);
+  return attributes;
+}
+
+Result<ibv_port_attr> port_attributes(const Device& device, uint32_t port) {
+  if (auto valid = check_port(port); !valid) return pass_on(valid);
+  constexpr uint8_t link_up = 5;
+  return ibv_port_attr{
+      .state = IBV_PORT_ACTIVE,
+      .max_mtu = port_mtu,
+      .active_mtu = port_mtu,
+      .gid_tbl_len = PortIdentity::gid_table_length,
+      .port_cap_flags = IBV_PORT_CM_SUP,
+      .max_msg_sz = limits::message_bytes,
+      .pkey_tbl_len = 1,
+      .lid = device.identity().lid,
+      .sm_lid = device.identity().lid,
+      .max_vl_num = 1,
+      .active_width = PortIdentity::width_code,
+      .active_speed = PortIdentity::speed_code,
+      .phys_state = link_up,
+      .link_layer = IBV_LINK_LAYER_INFINIBAND,
+  };
+}
+
+Result<ibv_gid_entry> gid_entry(const Device& device, uint32_t port, uint32_t index) {
+  if (auto valid = check_port(port); !valid) return pass_on(valid);
+  if (index >= PortIdentity::gid_table_length) {
+    return fail(EINVAL, "GID index {} is past the table's {} entries", index,
+                PortIdentity::gid_table_length);
+  }
+  const auto& gids = device.identity().gids;
+  if (index >= gids.size()) return fail(ENODATA, "GID index {} is empty", index);
+  return ibv_gid_entry{.gid = to_gid(gids[index].ip),
+                       .gid_index = index,
+                       .port_num = port,
+                       .gid_type = IBV_GID_TYPE_IB,
+                       .ndev_ifindex = gids[index].interface_index};
+}
+
+uint8_t gid_index_for(const Device& device, const host::IpAddress& ip) {
+  const auto& gids = device.identity().gids;
+  const auto found =
+      std::find_if(gids.begin(), gids.end(), [&](const auto& gid) { return gid.ip == ip; });
+  return static_cast<uint8_t>(found == gids.end() ? 0 : found - gids.begin());
+}
+
+Result<uint16_t> partition_key(uint32_t port, int index) {
+  if (auto valid = check_port(port); !valid) return pass_on(valid);
+  if (index != 0) return fail(EINVAL, "there is no P_Key index {}; the only one is 0", index);
+  return PortIdentity::pkey;
+}
+
+}  // namespace farwire::core

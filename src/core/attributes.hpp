@@ -1,0 +1,20 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "core/device.hpp"
+
+// What the device and its port say about themselves.
+namespace farwire::core {
+
+inline constexpr ibv_mtu port_mtu = IBV_MTU_4096;
+
+ibv_device_attr device_attributes(const Device& device);
+Result<ibv_port_attr> port_attributes(const Device& device, uint32_t port);
+// ENODATA for an empty entry of the table.
+Result<ibv_gid_entry> gid_entry(const Device& device, uint32_t port, uint32_t index);
+// The index that holds `ip`, or that of the chosen interface if none does.
+uint8_t gid_index_for(const Device& device, const host::IpAddress& ip);
+Result<uint16_t> partition_key(uint32_t port, int index);
+
+}  // namespace farwire::core

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+#include <memory>
+
+#include "core/progress.hpp"
+
+namespace farwire::core {
+
+class QueuePair;
+class Transport;
+
+// The part of a QP that belongs to its transport, from RTR until the QP is reset or destroyed. It
+// takes requests from the QP's send queue and gives arrivals to the QP's responder.
+//
+// The thread that posts a request starts it, holding only the QP's lock. Whatever cannot finish
+// there, errors included, is taken up again under the engine lock. Calls come with the QP's lock
+// held, unless they say otherwise.
+class Connection : Task {
+ public:
+  // `transport` is null for a connection that is the core's own.
+  Connection(QueuePair& qp, const Transport* transport);
+
+  const Transport* transport() const { return transport_; }
+
+  void on_send_posted() {
+    if (!held_up_) transmit();
+  }
+  // `usable_length` is 0 for a receive whose buffers are not valid.
+  virtual void on_receive_posted(uint32_t /*usable_length*/) {}
+  // The QP's state or attributes have changed.
+  virtual void on_modified() {}
+  // The QP is about to stop: take in what peers were told had arrived, and let nothing more land.
+  // With the engine lock held and the QP's lock free.
+  virtual void quiesce() {}
+
+  // Forgets a failure or a wait, for a send queue that has been flushed.
+  void restart();
+
+ protected:
+  // Starts as many requests as it can. If some remain, it calls one of the three below.
+  virtual void transmit() = 0;
+  void retry_at(Instant due);
+  void await_resume() { held_up_ = true; }
+  // Fails the oldest request, and with it the send queue.
+  void fail(ibv_wc_status status);
+
+  // With the engine lock held too: calls transmit() if it was held up.
+  void resume();
+  bool has_failed() const { return failure_ != IBV_WC_SUCCESS; }
+  // Whether this call of transmit() holds the engine lock.
+  bool engine_locked() const { return resumed_; }
+  QueuePair& qp() const { return qp_; }
+
+ private:
+  void run(Instant now) override;
+
+  QueuePair& qp_;
+  const Transport* transport_;
+  ibv_wc_status failure_ = IBV_WC_SUCCESS;
+  bool held_up_ = false;
+  bool resumed_ = false;
+};
+
+// For an RC or UC QP whose peer nothing reaches. The first request prints `cause`, if there is one.
+std::unique_ptr<Connection> make_dead_end(QueuePair& qp, std::string cause);
+
+}  // namespace farwire::core

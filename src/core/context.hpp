@@ -1,0 +1,123 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <cstddef>
+#include <list>
+#include <memory>
+
+#include "core/device.hpp"
+#include "core/event_queue.hpp"
+
+namespace farwire::core {
+
+class Context;
+
+// An object that a context owns until the program destroys it or closes the context.
+class Resource {
+ public:
+  // An object refers only to kinds after its own.
+  enum class Kind : uint8_t { qp, srq, address, region, cq, channel, domain };
+  static constexpr size_t kind_count = 7;
+
+  virtual ~Resource() = default;
+  Resource(const Resource&) = delete;
+  Resource& operator=(const Resource&) = delete;
+
+  Context& owner() const { return owner_; }
+  Device& device() const { return device_; }
+  EventDebt& async_debt() { return async_debt_; }
+
+ protected:
+  Resource(Context& owner, Kind kind);
+
+  // Destruction has three steps. With the engine lock held, stop() ends all activity and events.
+  // With no lock, wait_until_idle() waits for peers and for the program. The destructor runs with
+  // the engine lock held again.
+  virtual void stop() {}
+  virtual void wait_until_idle() {}
+  virtual void wait_for_acknowledgements(const char* call) { async_debt_.wait_until_paid(call); }
+
+ private:
+  friend class Context;
+  template <class T>
+  friend class Use;
+
+  Device& device_;
+  Context& owner_;
+  Kind kind_;
+  uint32_t users_ = 0;
+  EventDebt async_debt_;
+  std::list<std::unique_ptr<Resource>>::iterator place_;
+};
+
+// A reference from one resource to another, which cannot be destroyed meanwhile. It may be null.
+template <class T>
+class Use {
+ public:
+  explicit Use(T* used) : used_(used) {
+    if (used_ != nullptr) ++used_->users_;
+  }
+  ~Use() {
+    if (used_ != nullptr) --used_->users_;
+  }
+  Use(const Use&) = delete;
+  Use& operator=(const Use&) = delete;
+
+  T* get() const { return used_; }
+  T* operator->() const { return used_; }
+  explicit operator bool() const { return used_ != nullptr; }
+
+ private:
+  T* used_;
+};
+
+// One opening of the device.
+class Context : public verbs_context {
+ public:
+  static Result<std::unique_ptr<Context>> open(Device& device);
+  static Context& from(ibv_context* handle) {
+    auto* start = reinterpret_cast<std::byte*>(handle) - offsetof(verbs_context, context);
+    return static_cast<Context&>(*reinterpret_cast<verbs_context*>(start));
+  }
+
+  Device& device() const { return device_; }
+
+  // With the engine lock held.
+  template <class T>
+  Result<T*> adopt(std::unique_ptr<T> resource) {
+    T* adopted = resource.get();
+    return adopt_resource(std::move(resource)).map([&] { return adopted; });
+  }
+  // With no lock held. EBUSY while another resource uses it. `call` names the verb.
+  Result<> destroy(Resource& resource, const char* call);
+  // Destroys what the program has left, as the kernel does for an adapter.
+  void destroy_all();
+
+  void raise(const ibv_async_event& event, Resource& about) {
+    events_.push(event, &about.async_debt_);
+  }
+  EventQueue<ibv_async_event>& events() { return events_; }
+
+ private:
+  Context(Device& device, EventSignal signal);
+  Result<> adopt_resource(std::unique_ptr<Resource> resource);
+  Result<> stop(Resource& resource);
+  void finish(Resource& resource);
+
+  Device& device_;
+  EventQueue<ibv_async_event> events_;
+  std::array<std::list<std::unique_ptr<Resource>>, Resource::kind_count> resources_;
+};
+
+class ProtectionDomain final : public ibv_pd, public Resource {
+ public:
+  static Result<ProtectionDomain*> create(Context& context);
+  DomainId id() const { return static_cast<DomainId>(handle); }
+
+ private:
+  explicit ProtectionDomain(Context& owner);
+};
+
+}  // namespace farwire::core

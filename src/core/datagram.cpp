@@ -1,0 +1,69 @@
+#include "core/datagram.hpp"
+
+#include <arpa/inet.h>
+
+#include "base/backoff.hpp"
+#include "core/queue_pair.hpp"
+
+namespace farwire::core {
+namespace {
+
+class DatagramSender final : public Connection {
+ public:
+  explicit DatagramSender(QueuePair& qp) : Connection(qp, nullptr) {}
+
+ private:
+  void transmit() override {
+    while (!qp().sends().empty()) {
+      SendRequest& request = qp().sends().front();
+      if (const auto status = qp().check(request); status != IBV_WC_SUCCESS) return fail(status);
+      switch (send(request)) {
+        case Transport::Sent::yes: qp().complete_send(); break;
+        case Transport::Sent::lost: qp().complete_lost_send(); break;
+        case Transport::Sent::not_yet: return retry_at(backoff_.next_look(Clock::now()));
+        case Transport::Sent::bad_buffer: return fail(IBV_WC_LOC_PROT_ERR);
+      }
+      backoff_.reset();
+    }
+  }
+
+  Transport::Sent send(SendRequest& request) {
+    const Destination& destination = request.datagram.destination;
+    if (Transport* transport = qp().device().transport_to(destination)) {
+      return transport->send_datagram(qp(), request, engine_locked());
+    }
+    if (!std::exchange(warned_, true)) {
+      warn("QP {:#x} drops datagrams: {}", qp().qp_num, qp().device().why_unreachable(destination));
+    }
+    return Transport::Sent::lost;
+  }
+
+  Backoff backoff_;
+  bool warned_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Connection> make_datagram_sender(QueuePair& qp) {
+  return std::make_unique<DatagramSender>(qp);
+}
+
+// InfiniBand Architecture Specification, volume 1, 8.3.
+ibv_grh global_route_header(const Device& device, const SendRequest& request) {
+  constexpr uint32_t version = 6;
+  constexpr uint8_t next_header_is_bth = 0x1b;
+  constexpr uint32_t bth_deth_and_icrc = 12 + 8 + 4;
+  const Destination& to = request.datagram.destination;
+  const uint32_t padded = (request.length + 3) & ~3U;
+  const uint32_t length = bth_deth_and_icrc + (request.has_immediate ? 4 : 0) + padded;
+  return {
+      .version_tclass_flow = htonl(version << 28 | to.traffic_class << 20 | to.flow_label),
+      .paylen = htons(static_cast<uint16_t>(length)),
+      .next_hdr = next_header_is_bth,
+      .hop_limit = to.hop_limit,
+      .sgid = to_gid(device.identity().gids[to.source_gid_index].ip),
+      .dgid = to_gid(to.gid),
+  };
+}
+
+}  // namespace farwire::core

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <bit>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/index_pool.hpp"
+#include "base/settings.hpp"
+#include "core/key_table.hpp"
+#include "core/progress.hpp"
+#include "core/transport.hpp"
+#include "host/counters.hpp"
+#include "host/network.hpp"
+#include "host/port_identity.hpp"
+
+namespace farwire::core {
+
+inline ibv_gid to_gid(const host::IpAddress& ip) { return std::bit_cast<ibv_gid>(ip.bytes); }
+inline host::IpAddress from_gid(const ibv_gid& gid) {
+  return {std::bit_cast<decltype(host::IpAddress::bytes)>(gid)};
+}
+
+// What all contexts of a process share: keys, QP numbers, transports and progress. It lasts as
+// long as the process.
+//
+// Locks are taken in this order: the engine lock, a QP's, then one of an SRQ, a CQ or a transport,
+// then an event queue's or the task queue's. Calls need the engine lock unless they are const.
+class Device {
+ public:
+  struct QpIdentity {
+    uint32_t number;
+    host::CounterBlock* counters;
+  };
+
+  static Result<std::unique_ptr<Device>> create(Settings settings);
+
+  const Settings& settings() const { return settings_; }
+  const host::PortIdentity& identity() const { return identity_; }
+  Progress& progress() const { return *progress_; }
+  Mutex& engine_lock() const { return progress_->engine_lock(); }
+  const KeyTable& keys() const { return keys_; }
+  KeyTable& keys() { return keys_; }
+
+  // In the child of a fork. From then on the objects of this device must be left alone.
+  void mark_inherited() { inherited_ = true; }
+  bool is_inherited() const { return inherited_; }
+
+  void add(Transport& transport) { transports_.push_back(&transport); }
+  const std::vector<Transport*>& transports() const { return transports_; }
+  Transport* transport_to(const Destination& destination) const {
+    for (Transport* transport : transports_) {
+      if (transport->reaches(destination)) return transport;
+    }
+    return nullptr;
+  }
+  std::string why_unreachable(const Destination& destination) const;
+
+  // Checks an address vector, and finds where it leads.
+  Result<Destination> resolve(const ibv_ah_attr& address);
+  // The host's addresses, read again if `ip` is not among them.
+  const host::Network& network_knowing(const host::IpAddress& ip);
+
+  DomainId next_domain() { return static_cast<DomainId>(++last_domain_); }
+
+  // The first QP claims the process's slot, and starts the transports and the progress thread.
+  Result<QpIdentity> add_qp(QueuePair& qp);
+  void remove_qp(uint32_t number) noexcept;
+  QueuePair* find_qp(uint32_t number) {
+    const uint32_t index = index_of(number);
+    const bool is_ours = slot_ && host::slot_of(number) == slot_->number;
+    return is_ours && index < qps_.size() ? qps_[index] : nullptr;
+  }
+  // With a null for each unused index.
+  const std::vector<QueuePair*>& qps() { return qps_; }
+
+ private:
+  Device(Settings settings, host::Network network, host::PortIdentity identity,
+         std::unique_ptr<Progress> progress, SharedMemory keys, host::PublishedCounters counters);
+
+  Result<> start();
+  uint32_t index_of(uint32_t qp_number) const { return host::within_slot(qp_number - first_qp_); }
+
+  bool inherited_ = false;
+  std::unique_ptr<Progress> progress_;
+  KeyTable keys_;
+  std::vector<Transport*> transports_;
+  std::vector<QueuePair*> qps_;
+  uint32_t first_qp_;  // Random, so that a slot's next holder has other QP numbers.
+  std::optional<host::Slot> slot_;
+  bool started_ = false;
+  IndexPool qp_indexes_{limits::queue_pairs};
+  uint32_t last_domain_ = 0;
+
+  Settings settings_;
+  host::Network network_;
+  host::PortIdentity identity_;
+  host::PublishedCounters counters_;
+};
+
+}  // namespace farwire::core

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "base/error.hpp"
+#include "base/mutex.hpp"
+
+namespace farwire::core {
+
+// The events of one object that the program has taken and not yet acknowledged.
+class EventDebt {
+ public:
+  void incur() { ++owed_; }
+  void acknowledge(unsigned count) {
+    note_release(this);
+    owed_ -= count;
+  }
+  // Blocks until nothing is owed. Hold no lock.
+  void wait_until_paid(const char* call);
+
+ private:
+  std::atomic<int64_t> owed_{0};
+};
+
+// A descriptor that is readable while it holds tokens, one for each queued event.
+class EventSignal {
+ public:
+  static Result<EventSignal> create();
+
+  int fd() const { return fd_.get(); }
+  void add_token() const;
+  void remove_token() const;
+  // A plain read(), so O_NONBLOCK, signals, SA_RESTART and cancellation work as programs expect.
+  // On failure errno says why.
+  bool wait_for_token() const;
+
+ private:
+  explicit EventSignal(Descriptor fd) : fd_(std::move(fd)) {}
+  Descriptor fd_;
+};
+
+// The queue behind a completion channel, a context's asynchronous events or an rdma_cm channel.
+template <class Event>
+class EventQueue {
+ public:
+  struct Entry {
+    Event event;
+    EventDebt* debt;  // Of the object that the event is about, if any.
+  };
+
+  explicit EventQueue(EventSignal signal) : signal_(std::move(signal)) {}
+  int fd() const { return signal_.fd(); }
+
+  void push(Event event, EventDebt* debt) {
+    {
+      const Lock lock(lock_);
+      entries_.push_back({std::move(event), debt});
+    }
+    signal_.add_token();
+  }
+
+  // The only call that blocks.
+  Result<Event> take() {
+    while (signal_.wait_for_token()) {
+      const Lock lock(lock_);
+      if (entries_.empty()) continue;  // The event was withdrawn.
+      Entry entry = std::move(entries_.front());
+      entries_.pop_front();
+      if (entry.debt != nullptr) entry.debt->incur();
+      return std::move(entry.event);
+    }
+    return Failure(Error{errno, {}});  // Not a fault, so there is nothing to explain.
+  }
+
+  // Removes the queued entries that match, and returns them in order.
+  template <class Predicate>
+  std::vector<Entry> withdraw_if(Predicate matches) {
+    const Lock lock(lock_);
+    std::vector<Entry> withdrawn;
+    for (auto entry = entries_.begin(); entry != entries_.end();) {
+      if (matches(*entry)) {
+        withdrawn.push_back(std::move(*entry));
+        entry = entries_.erase(entry);
+        signal_.remove_token();
+      } else {
+        ++entry;
+      }
+    }
+    return withdrawn;
+  }
+  void withdraw(const EventDebt& debt) {
+    withdraw_if([&](const Entry& entry) { return entry.debt == &debt; });
+  }
+
+ private:
+  EventSignal signal_;
+  Mutex lock_;
+  std::deque<Entry> entries_;
+};
+
+}  // namespace farwire::core

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "base/error.hpp"
+#include "base/time.hpp"
+
+// The rules of ibv_modify_qp, and what its timer codes mean.
+namespace farwire::core {
+
+// Checks the transition, its mask and the values, apart from the address vector.
+Result<> check_modification(ibv_qp_type type, ibv_qp_state current, const ibv_qp_attr& wanted,
+                            int mask);
+// Copies the attributes that `mask` names, apart from the state.
+void apply_attributes(ibv_qp_attr& attributes, const ibv_qp_attr& wanted, int mask);
+
+// How long a requester tries to reach a silent peer. Duration::max() is for ever.
+Duration retry_patience(const ibv_qp_attr& requester);
+// How long it waits for a receive to be posted, given the responder's min_rnr_timer.
+Duration rnr_patience(const ibv_qp_attr& requester, uint8_t rnr_timer);
+
+}  // namespace farwire::core

@@ -1,0 +1,193 @@
+#include "core/queue_pair.hpp"
+
+#include <array>
+
+#include "core/address_handle.hpp"
+
+namespace farwire::core {
+namespace {
+
+struct OpcodeNames {
+  ibv_wc_opcode completion;
+  host::Operation counter;
+};
+
+// By Opcode.
+constexpr std::array<OpcodeNames, 5> opcode_names{{
+    {IBV_WC_SEND, host::Operation::send},
+    {IBV_WC_RDMA_WRITE, host::Operation::write},
+    {IBV_WC_RDMA_READ, host::Operation::read},
+    {IBV_WC_COMP_SWAP, host::Operation::atomic},
+    {IBV_WC_FETCH_ADD, host::Operation::atomic},
+}};
+
+const OpcodeNames& names_of(Opcode opcode) { return opcode_names[static_cast<size_t>(opcode)]; }
+
+}  // namespace
+
+int QueuePair::post_send(ibv_send_wr* requests, ibv_send_wr** failed) {
+  const Lock lock(lock_);
+  const int error =
+      post_chain(requests, failed, [&](const ibv_send_wr& request) { return enqueue(request); });
+  if (state_ == IBV_QPS_RTS) [[likely]] {
+    connection_->on_send_posted();
+  } else {
+    flush_sends();
+  }
+  return error;
+}
+
+inline int QueuePair::enqueue(const ibv_send_wr& posted) {
+  if (state_ < IBV_QPS_RTS) return EINVAL;
+  const uint32_t unpolled =
+      completions_pushed_ - completions_polled_.load(std::memory_order_relaxed);
+  if (sends_.size() + unpolled >= sends_.capacity()) return ENOMEM;
+  if (static_cast<uint32_t>(posted.num_sge) > capacities_.max_send_sge) return EINVAL;
+
+  SendRequest& request = sends_.at(sends_.tail());
+  if (const int error = take_operation(request, posted); error != 0) return error;
+  request.id = posted.wr_id;
+  request.signalled = signal_all_ || (posted.send_flags & IBV_SEND_SIGNALED) != 0;
+  request.solicited = (posted.send_flags & IBV_SEND_SOLICITED) != 0;
+  request.fenced = (posted.send_flags & IBV_SEND_FENCE) != 0;
+  // The flag means nothing on a Read or an atomic, and adapters ignore it there.
+  request.is_inline = (posted.send_flags & IBV_SEND_INLINE) != 0 && !fetches(request.opcode);
+  if (!request.is_inline) {
+    take_segments(request, posted.sg_list, posted.num_sge);
+  } else if (const int error = take_inline_data(request, posted); error != 0) {
+    return error;
+  }
+  sends_.push();
+  return 0;
+}
+
+inline int QueuePair::take_operation(SendRequest& request, const ibv_send_wr& posted) const {
+  switch (posted.opcode) {
+    case IBV_WR_SEND:
+    case IBV_WR_SEND_WITH_IMM: request.opcode = Opcode::send; break;
+    case IBV_WR_RDMA_WRITE:
+    case IBV_WR_RDMA_WRITE_WITH_IMM: request.opcode = Opcode::write; break;
+    case IBV_WR_RDMA_READ: request.opcode = Opcode::read; break;
+    case IBV_WR_ATOMIC_CMP_AND_SWP: request.opcode = Opcode::compare_swap; break;
+    case IBV_WR_ATOMIC_FETCH_AND_ADD: request.opcode = Opcode::fetch_add; break;
+    case IBV_WR_LOCAL_INV:
+    case IBV_WR_BIND_MW:
+    case IBV_WR_SEND_WITH_INV:
+    case IBV_WR_TSO:
+    case IBV_WR_ATOMIC_WRITE: return EOPNOTSUPP;
+    default: return EINVAL;
+  }
+  request.has_immediate =
+      posted.opcode == IBV_WR_SEND_WITH_IMM || posted.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+  request.immediate = posted.imm_data;
+
+  if (qp_type == IBV_QPT_UD) {
+    const auto& to = posted.wr.ud;
+    if (request.opcode != Opcode::send || to.ah == nullptr) return EINVAL;
+    constexpr uint32_t use_own_key = 1U << 31;
+    request.datagram = {static_cast<const AddressHandle*>(to.ah)->destination(),
+                        to.remote_qpn & 0xff'ffff,
+                        (to.remote_qkey & use_own_key) != 0 ? attributes_.qkey : to.remote_qkey};
+  } else if (fetches(request.opcode) && !is_reliable()) {
+    return EINVAL;
+  } else if (is_atomic(request.opcode)) {
+    const auto& atomic = posted.wr.atomic;
+    request.remote = {atomic.remote_addr, atomic.rkey, {atomic.compare_add, atomic.swap}};
+  } else {
+    request.remote.address = posted.wr.rdma.remote_addr;
+    request.remote.key = posted.wr.rdma.rkey;
+  }
+  return 0;
+}
+
+int QueuePair::take_inline_data(SendRequest& request, const ibv_send_wr& posted) const {
+  auto* copy = reinterpret_cast<std::byte*>(request.segment_storage() + 1);
+  uint32_t length = 0;
+  for (const ibv_sge& segment : std::span(posted.sg_list, static_cast<size_t>(posted.num_sge))) {
+    if (segment.length > capacities_.max_inline_data - length) return EINVAL;
+    if (segment.length != 0) copy_payload(copy + length, as_pointer(segment.addr), segment.length);
+    length += segment.length;
+  }
+  *request.segment_storage() = {.addr = as_address(copy), .length = length};
+  request.segment_count = 1;
+  request.length = length;
+  return 0;
+}
+
+int QueuePair::post_receive(ibv_recv_wr* requests, ibv_recv_wr** failed) {
+  const Lock lock(lock_);
+  return post_chain(requests, failed, [&](const ibv_recv_wr& request) {
+    if (state_ == IBV_QPS_RESET || shared_receives_) return EINVAL;
+    if (const int error = receives_.post(request); error != 0) return error;
+    if (state_ == IBV_QPS_ERR) {
+      responder_.flush();
+    } else if (connection_) {
+      connection_->on_receive_posted(usable_length(receives_.at(receives_.tail() - 1)));
+    }
+    return 0;
+  });
+}
+
+inline void QueuePair::retire_send(ibv_wc_status status) {
+  const SendRequest& request = sends_.front();
+  if (request.signalled || status != IBV_WC_SUCCESS) {
+    ++completions_pushed_;
+    send_completions_->push(&completions_polled_, false, [&](ibv_wc& completion) {
+      completion = {.wr_id = request.id,
+                    .status = status,
+                    .opcode = names_of(request.opcode).completion,
+                    .byte_len = status == IBV_WC_SUCCESS ? request.length : 0,
+                    .qp_num = qp_num};
+    });
+  }
+  sends_.pop();
+}
+
+void QueuePair::complete_send() {
+  const SendRequest& request = sends_.front();
+  counters_->count(request.path, names_of(request.opcode).counter, request.length);
+  retire_send(IBV_WC_SUCCESS);
+}
+
+void QueuePair::complete_lost_send() {
+  counters_->count(host::Trouble::dropped);
+  retire_send(IBV_WC_SUCCESS);
+}
+
+void QueuePair::flush_sends() {
+  while (!sends_.empty()) {
+    count_error(IBV_WC_WR_FLUSH_ERR);
+    retire_send(IBV_WC_WR_FLUSH_ERR);
+  }
+}
+
+void QueuePair::fail_send(ibv_wc_status status) {
+  if (!sends_.empty()) {
+    count_error(status);
+    retire_send(status);
+  }
+  if (is_reliable()) return enter_error();
+  state_ = IBV_QPS_SQE;
+  flush_sends();
+  connection_->restart();
+  connection_->on_modified();
+}
+
+void QueuePair::enter_error(std::optional<ibv_event_type> cause) {
+  if (state_ == IBV_QPS_ERR) return;
+  state_ = IBV_QPS_ERR;
+  if (connection_) {
+    connection_->restart();
+    connection_->on_modified();
+  }
+  if (cause) raise(*cause);
+  flush_sends();
+  responder_.flush();
+  if (shared_receives_) raise(IBV_EVENT_QP_LAST_WQE_REACHED);
+}
+
+void QueuePair::raise(ibv_event_type event) {
+  owner().raise({.element = {.qp = this}, .event_type = event}, *this);
+}
+
+}  // namespace farwire::core

@@ -1,0 +1,120 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "core/completion_queue.hpp"
+#include "core/connection.hpp"
+#include "core/context.hpp"
+#include "core/responder.hpp"
+#include "core/shared_receive_queue.hpp"
+
+namespace farwire::core {
+
+// An RC, UC or UD queue pair. queue_pair.cpp has its data path, queue_pair_control.cpp the rest.
+class QueuePair final : public ibv_qp, public Resource {
+ public:
+  using SendQueue = WorkQueue<SendRequest>;
+
+  // The verbs, which take their own locks.
+  static Result<QueuePair*> create(ProtectionDomain& domain, ibv_qp_init_attr& initial);
+  ~QueuePair() override;
+  Result<> modify(const ibv_qp_attr& wanted, int mask);
+  void query(ibv_qp_attr& attributes, ibv_qp_init_attr& initial);
+  int post_send(ibv_send_wr* requests, ibv_send_wr** failed);
+  int post_receive(ibv_recv_wr* requests, ibv_recv_wr** failed);
+
+  // For callers that hold the engine lock and not the QP's.
+  Result<> modify_locked(const ibv_qp_attr& wanted, int mask);
+  void fail_fatally();
+
+  // The rest is for connections, which hold the QP's lock. A change of state, attributes or
+  // connection holds the engine lock too, so either lock is enough to read those.
+  Mutex& lock() { return lock_; }
+  ibv_qp_state current_state() const { return state_; }
+  bool can_receive() const {
+    return state_ == IBV_QPS_RTS || state_ == IBV_QPS_RTR || state_ == IBV_QPS_SQE;
+  }
+  bool is_reliable() const { return qp_type == IBV_QPT_RC; }
+  const ibv_qp_attr& attributes() const { return attributes_; }
+  RemoteRules remote_rules() const { return {domain_id_, attributes_.qp_access_flags}; }
+  Connection* connection() const { return connection_.get(); }
+
+  const KeyView& keys() const { return keys_; }
+  DomainId domain() const { return domain_id_; }
+  host::CounterBlock& counters() const { return *counters_; }
+  SendQueue& sends() { return sends_; }
+  ReceiveQueue& receives() { return receives_; }
+  SharedReceiveQueue* shared_receives() const { return shared_receives_.get(); }
+  CompletionQueue& receive_completions() const { return *receive_completions_.get(); }
+  Responder& responder() { return responder_; }
+
+  Buffers buffers_of(const SendRequest& request) const {
+    return request.is_inline ? Buffers(request.segments()[0])
+                             : Buffers(keys_, domain_id_, request.segments());
+  }
+  // The length of a posted receive, or 0 if its buffers are not valid.
+  uint32_t usable_length(const ReceiveRequest& request) const {
+    return Buffers(keys_, domain_id_, request.segments()).allow(Right::local_write) ? request.length
+                                                                                    : 0;
+  }
+  // The local error that keeps a request from starting, or IBV_WC_SUCCESS.
+  ibv_wc_status check(const SendRequest& request) const {
+    const bool fits = is_atomic(request.opcode) ? request.length == sizeof(uint64_t)
+                                                : request.length <= max_message_;
+    if (!fits) return IBV_WC_LOC_LEN_ERR;
+    const Right right = fetches(request.opcode) ? Right::local_write : Right::local_read;
+    return buffers_of(request).allow(right) ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
+  }
+
+  // Requests complete in order, so these three act on the oldest.
+  void complete_send();
+  void complete_lost_send();
+  // With the engine lock held. RC goes to ERR, the others to SQE.
+  void fail_send(ibv_wc_status status);
+
+  // With the engine lock held. `cause` is raised before anything is flushed.
+  void enter_error(std::optional<ibv_event_type> cause = std::nullopt);
+  void raise(ibv_event_type event);
+  void count_error(ibv_wc_status status) {
+    counters_->count(status == IBV_WC_WR_FLUSH_ERR ? host::Trouble::flushed
+                                                   : host::Trouble::failed);
+  }
+
+ private:
+  QueuePair(ProtectionDomain& domain, const ibv_qp_init_attr& initial);
+
+  int enqueue(const ibv_send_wr& posted);
+  int take_operation(SendRequest& request, const ibv_send_wr& posted) const;
+  int take_inline_data(SendRequest& request, const ibv_send_wr& posted) const;
+  void retire_send(ibv_wc_status status);
+  void flush_sends();
+
+  Result<> connect(const ibv_qp_attr& wanted, int mask);
+  void reset();
+  void stop() override;
+
+  Mutex lock_;
+  ibv_qp_state state_ = IBV_QPS_RESET;  // ibv_qp::state is only what the program last heard.
+  std::unique_ptr<Connection> connection_;
+  ibv_qp_cap capacities_;
+  bool signal_all_;
+  uint32_t max_message_;
+  DomainId domain_id_;
+  KeyView keys_;
+  host::CounterBlock* counters_ = nullptr;
+  SendQueue sends_;
+  // As on an adapter, a completion holds its slot until it is polled, so a CQ as deep as its send
+  // queues cannot overflow.
+  uint32_t completions_pushed_ = 0;
+  CompletionQueue::PolledCount completions_polled_{0};
+  Use<CompletionQueue> send_completions_;
+  Use<CompletionQueue> receive_completions_;
+  Use<SharedReceiveQueue> shared_receives_;
+  ReceiveQueue receives_;
+  Use<ProtectionDomain> domain_;
+  ibv_qp_attr attributes_{};
+  Responder responder_{*this};
+};
+
+}  // namespace farwire::core

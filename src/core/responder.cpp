@@ -1,0 +1,126 @@
+#include "core/responder.hpp"
+
+#include "core/queue_pair.hpp"
+
+namespace farwire::core {
+
+ibv_wc_status requester_status(Verdict verdict) {
+  switch (verdict) {
+    case Verdict::invalid_request: return IBV_WC_REM_INV_REQ_ERR;
+    case Verdict::access_error: return IBV_WC_REM_ACCESS_ERR;
+    case Verdict::broken_receive: return IBV_WC_REM_OP_ERR;
+    default: return IBV_WC_BAD_RESP_ERR;
+  }
+}
+
+uint64_t execute_atomic(Opcode opcode, std::byte* target, AtomicOperands operands) {
+  const LikeDma like_dma;
+  const std::atomic_ref word(*reinterpret_cast<uint64_t*>(target));
+  if (opcode == Opcode::fetch_add) return word.fetch_add(operands.compare_or_add);
+  word.compare_exchange_strong(operands.compare_or_add, operands.swap);
+  return operands.compare_or_add;
+}
+
+bool Responder::admit() {
+  if (qp_.current_state() == IBV_QPS_RTS) [[likely]] {
+    return true;
+  }
+  if (qp_.current_state() == IBV_QPS_RTR && qp_.qp_type != IBV_QPT_UD &&
+      !std::exchange(heard_from_peer_, true)) {
+    qp_.raise(IBV_EVENT_COMM_EST);
+  }
+  return qp_.can_receive();
+}
+
+Verdict Responder::claim_receive(uint64_t length) {
+  if (!has_claim_) {
+    SharedReceiveQueue* shared = qp_.shared_receives();
+    has_claim_ = shared != nullptr ? shared->claim(claimed_) : qp_.receives().claim(claimed_);
+    if (!has_claim_) return Verdict::no_receive;
+  }
+  return length <= claimed_.length ? Verdict::accepted : fail_receive(IBV_WC_LOC_LEN_ERR);
+}
+
+Buffers Responder::receive_buffers() const {
+  const SharedReceiveQueue* shared = qp_.shared_receives();
+  return {qp_.keys(), shared != nullptr ? shared->domain() : qp_.domain(),
+          std::span(claimed_.segments.data(), claimed_.segment_count)};
+}
+
+Verdict Responder::place(uint32_t offset, std::span<const std::byte> payload) {
+  const Verdict verdict = claim_receive(offset + payload.size());
+  if (verdict != Verdict::accepted) return verdict;
+  return receive_buffers().scatter(offset, payload) ? verdict : fail_receive(IBV_WC_LOC_PROT_ERR);
+}
+
+Verdict Responder::fail_receive(ibv_wc_status status) {
+  complete_in_error(status);
+  qp_.enter_error();
+  return status == IBV_WC_LOC_LEN_ERR ? Verdict::invalid_request : Verdict::broken_receive;
+}
+
+void Responder::deliver(const Arrival& arrival) {
+  has_claim_ = false;
+  qp_.counters().count(arrival.path, host::Operation::receive, arrival.length);
+  qp_.receive_completions().push(nullptr, arrival.solicited, [&](ibv_wc& completion) {
+    completion = {
+        .wr_id = claimed_.id,
+        .status = IBV_WC_SUCCESS,
+        .opcode = arrival.opcode == Opcode::send ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM,
+        .byte_len = arrival.length,
+        .imm_data = arrival.has_immediate ? arrival.immediate : 0,
+        .qp_num = qp_.qp_num,
+        .src_qp = arrival.source_qp,
+        .wc_flags = (arrival.has_immediate ? unsigned{IBV_WC_WITH_IMM} : 0) |
+                    (arrival.has_route_header ? unsigned{IBV_WC_GRH} : 0),
+        .slid = arrival.source_lid,
+        .sl = arrival.service_level,
+    };
+  });
+}
+
+Verdict Responder::reach(Opcode opcode, uint32_t key, uint64_t iova, uint64_t length,
+                         std::byte*& memory) {
+  const RemoteAccess access =
+      check_remote_access(qp_.keys(), qp_.remote_rules(), opcode, key, iova, length);
+  if (access.verdict == Verdict::accepted) {
+    memory = access.region != nullptr ? as_pointer(access.region->address_of(iova)) : nullptr;
+  } else if (qp_.is_reliable()) {  // UC drops the message and carries on.
+    qp_.enter_error(access.verdict == Verdict::access_error ? IBV_EVENT_QP_ACCESS_ERR
+                                                            : IBV_EVENT_QP_REQ_ERR);
+  }
+  return access.verdict;
+}
+
+void Responder::receive_datagram(Arrival arrival, uint32_t queue_key, const ibv_grh* route,
+                                 std::span<const std::byte> payload) {
+  if (qp_.qp_type != IBV_QPT_UD || !admit() || queue_key != qp_.attributes().qkey ||
+      place(sizeof(ibv_grh), payload) != Verdict::accepted ||
+      (route != nullptr && place(0, std::as_bytes(std::span(route, 1))) != Verdict::accepted)) {
+    qp_.counters().count(host::Trouble::dropped);
+    return;
+  }
+  arrival.length = static_cast<uint32_t>(sizeof(ibv_grh) + payload.size());
+  arrival.has_route_header = route != nullptr;
+  deliver(arrival);
+}
+
+void Responder::complete_in_error(ibv_wc_status status) {
+  has_claim_ = false;
+  qp_.count_error(status);
+  qp_.receive_completions().push(nullptr, true, [&](ibv_wc& completion) {
+    completion = {
+        .wr_id = claimed_.id, .status = status, .opcode = IBV_WC_RECV, .qp_num = qp_.qp_num};
+  });
+}
+
+void Responder::flush() {
+  while (has_claim_ || qp_.receives().claim(claimed_)) complete_in_error(IBV_WC_WR_FLUSH_ERR);
+}
+
+void Responder::reset() {
+  has_claim_ = false;
+  heard_from_peer_ = false;
+}
+
+}  // namespace farwire::core

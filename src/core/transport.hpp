@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "base/error.hpp"
+#include "core/work_request.hpp"
+#include "host/memory_map.hpp"
+#include "host/slot.hpp"
+
+namespace farwire::core {
+
+class Connection;
+class QueuePair;
+
+// A way of reaching other QPs. The device asks each of its transports in turn whether it reaches a
+// destination. Calls come with the engine lock held, unless they say otherwise.
+class Transport {
+ public:
+  enum class Sent {
+    yes,
+    lost,        // Nothing is there, or it cannot keep up.
+    not_yet,     // Try again soon, with the engine lock held.
+    bad_buffer,  // A local key is no longer valid.
+  };
+
+  virtual ~Transport() = default;
+
+  // Before the process's first QP. It may be called again after a failure.
+  virtual Result<> start(const host::Slot& slot) = 0;
+
+  // Needs no lock.
+  virtual bool reaches(const Destination& destination) const = 0;
+  // For an RC or UC QP that is entering RTR and has its new attributes.
+  virtual Result<std::unique_ptr<Connection>> connect(QueuePair& qp) = 0;
+  // With the QP's lock held, and the engine lock only if `engine_locked`.
+  virtual Sent send_datagram(QueuePair& qp, SendRequest& request, bool engine_locked) = 0;
+
+  // Before the region's key is published.
+  virtual void add_region(const RegionRecord& region, std::span<const host::MemoryArea> areas) = 0;
+  // After `key` was revoked: what may still touch the region, or "" once nothing can.
+  virtual std::string user_of(uint32_t key) = 0;
+  virtual void remove_region(const RegionRecord& region) noexcept = 0;
+};
+
+}  // namespace farwire::core
