@@ -1,1 +1,12 @@
 add_subdirectory(pages)
+
+add_library(farwire_shm STATIC
+  exports.cpp
+  initiator.cpp
+  initiator_replies.cpp
+  link.cpp
+  link_control.cpp
+  peer_memory.cpp
+  shm_transport.cpp
+  target.cpp)
+target_link_libraries(farwire_shm PUBLIC farwire_core farwire_shm_pages)

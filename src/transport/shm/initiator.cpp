@@ -1,0 +1,295 @@
+#include "transport/shm/initiator.hpp"
+
+namespace farwire::shm {
+namespace {
+
+using core::Opcode;
+using core::SendRequest;
+using host::Path;
+
+// One call copies no more than this before it lets go of its locks.
+constexpr uint32_t bytes_per_call = 4 * direct_piece;
+// Reads by ring that one QP has in flight.
+constexpr uint32_t fetch_window = 8 * ring_piece;
+// Up to here, a second copy through the ring costs less than waiting for the ring to drain.
+constexpr uint32_t short_payload = 4096;
+
+}  // namespace
+
+Initiator::Initiator(core::QueuePair& qp, const core::Transport& transport,
+                     std::shared_ptr<Link> link, const Presence& presence)
+    : Connection(qp, &transport),
+      link_(std::move(link)),
+      peer_qp_(qp.attributes().dest_qp_num),
+      next_(qp.sends().tail()),
+      presence_(presence) {}
+
+[[gnu::flatten]] void Initiator::transmit() {
+  const auto& sends = qp().sends();
+  budget_ = bytes_per_call;
+  while (next_ != sends.tail()) {
+    SendRequest& request = sends.at(next_);
+    const Step step = advance(request);
+    if (step == Step::held_up) return;
+    ring_wait_.reset();
+    if (step == Step::finished) {
+      request.ticket.end = sequence_;
+      ++next_;
+      offset_ = 0;
+      begun_ = false;
+      retire();
+    }
+    if (budget_ == 0 && next_ != sends.tail()) [[unlikely]] {
+      return retry_at(Instant{});
+    }
+  }
+}
+
+void Initiator::retire() {
+  auto& sends = qp().sends();
+  while (sends.head() != next_) {
+    const SendRequest::Ticket& ticket = sends.front().ticket;
+    if (ticket.awaits_answer && is_before(answered_, ticket.end)) return;
+    qp().complete_send();
+  }
+}
+
+Initiator::Step Initiator::advance(SendRequest& request) {
+  if (!begun_) {
+    if (const Step step = begin(request); step != Step::finished) return step;
+  } else if (!peer_is_open()) {
+    return find_peer();
+  }
+  return request.opcode == Opcode::send ? send(request) : access(request);
+}
+
+Initiator::Step Initiator::begin(SendRequest& request) {
+  if (const ibv_wc_status status = qp().check(request); status != IBV_WC_SUCCESS) [[unlikely]] {
+    return fail_in_turn(status);
+  }
+  if (!peer_is_open()) [[unlikely]] {
+    return find_peer();
+  }
+  if (request.fenced && fetching_ != 0) [[unlikely]] {
+    await_resume();
+    return Step::held_up;
+  }
+  request.ticket = {.first = sequence_, .receives_before = receives_used_};
+  request.path = Path::ring;
+  // Many senders draw on an SRQ, so there only the owner can tell whether a receive is left.
+  if (request.consumes_receive() && qp().is_reliable() && !peer_->shares_receives) {
+    if (!has_credit()) [[unlikely]] {
+      return wait_for_receive();
+    }
+    ++receives_used_;
+    receive_wait_.reset();
+  }
+  begun_ = true;
+  return Step::finished;
+}
+
+bool Initiator::has_credit() {
+  if (receives_used_ == credits_.posted) credits_ = peer_->credits.load(std::memory_order_acquire);
+  return receives_used_ != credits_.posted;
+}
+
+Header Initiator::header_for(const SendRequest& request, Kind kind, uint32_t size) const {
+  return {.kind = kind,
+          .flags = {.first = sequence_ == request.ticket.first,
+                    .last = offset_ + size == request.length,
+                    .has_immediate = request.has_immediate,
+                    .solicited = request.solicited},
+          .to_epoch = peer_epoch(),
+          .from_epoch = epoch_,
+          .to_qp = peer_qp_,
+          .from_qp = qp().qp_num,
+          .sequence = sequence_,
+          .immediate = request.immediate,
+          .length = request.length};
+}
+
+// Sends one message, which takes the request `progress` bytes further.
+template <class Fill>
+Initiator::Step Initiator::push(SendRequest& request, const Header& header, uint32_t progress,
+                                size_t body_size, Fill fill) {
+  const Link::Pushed pushed = link_->push(header, body_size, fill);
+  if (pushed != Link::Pushed::yes) [[unlikely]] {
+    return pushed == Link::Pushed::ring_full ? wait_for_ring() : fail_in_turn(IBV_WC_LOC_PROT_ERR);
+  }
+  ++sequence_;
+  offset_ += progress;
+  budget_ -= std::min<uint32_t>(budget_, static_cast<uint32_t>(body_size));
+  if (!header.flags.last) return Step::more;
+  if (request.ticket.awaits_answer) {
+    link_->urge();
+    return Step::finished;
+  }
+  // A QP closes its record and then drains its rings. So if it is still open now, the message is
+  // as good as delivered.
+  return peer_is_open() ? Step::finished : find_peer();
+}
+
+Initiator::Step Initiator::send(SendRequest& request) {
+  if (request.length > ring_piece) [[unlikely]] {
+    return send_long(request);
+  }
+  Header header = header_for(request, Kind::send, request.length);
+  // `shortest` is 0 behind an SRQ or a receive that is not valid.
+  const bool surely_fits = std::max(request.length, 1U) <= credits_.shortest;
+  header.flags.wants_answer = request.ticket.awaits_answer = qp().is_reliable() && !surely_fits;
+  return push(request, header, request.length, request.length, [&](std::byte* body) {
+    return qp().buffers_of(request).gather(0, {body, request.length});
+  });
+}
+
+// One piece of a Send that is too long for one message. Where the peer can fetch it, it stays put.
+[[gnu::noinline]] Initiator::Step Initiator::send_long(SendRequest& request) {
+  const ibv_sge* segment = request.segments().data();
+  uint32_t skipped = offset_;
+  for (; skipped >= segment->length; ++segment) skipped -= segment->length;
+  const Range source{segment->addr + skipped, segment->lkey,
+                     std::min(segment->length - skipped, direct_piece)};
+  const core::RegionRecord* region = qp().keys().find(source.key, qp().domain(), source.iova,
+                                                      source.length, core::Right::local_read);
+  if (region == nullptr) return fail_in_turn(IBV_WC_LOC_PROT_ERR);
+
+  const WindowRecord& window = presence_.windows[region->index];
+  const bool copies = link_->their_end().copies;
+  const bool maps = link_->their_end().maps && window.pages.size != 0;
+  const bool in_place = source.length > short_payload &&
+                        (copies || (maps && window.pages.file == FileRange::arena &&
+                                    window.covers(region->address_of(source.iova), source.length)));
+  const uint32_t size = in_place ? source.length : std::min(source.length, ring_piece);
+
+  Header header = header_for(request, in_place ? Kind::send_in_place : Kind::send, size);
+  header.flags.wants_answer = header.flags.last;
+  request.ticket.awaits_answer = true;
+  if (!in_place) {
+    return push(request, header, size, size, [&](std::byte* body) {
+      return qp().buffers_of(request).gather(offset_, {body, size});
+    });
+  }
+  request.path = maps ? Path::map : Path::copy;
+  return push(request, header, size, sizeof source, [&](std::byte* body) {
+    store(body, source);
+    return true;
+  });
+}
+
+Initiator::Step Initiator::access(SendRequest& request) {
+  const bool is_all_placed = request.length != 0 && offset_ == request.length;
+  // A short Write rides with its immediate, which has to take the ring anyway.
+  const bool rides = request.has_immediate && (is_all_placed || request.length <= short_payload);
+  switch (rides ? Direct::by_ring : access_directly(request)) {
+    case Direct::moved:
+      return offset_ == request.length && !request.has_immediate ? Step::finished : Step::more;
+    case Direct::after_ring: return wait_for_ring();
+    case Direct::peer_changed: return find_peer();
+    case Direct::fault: return fail_in_turn(IBV_WC_REM_OP_ERR);
+    case Direct::by_ring: break;
+  }
+  return request.opcode == Opcode::write ? write_by_ring(request) : fetch_by_ring(request);
+}
+
+Initiator::Direct Initiator::access_directly(SendRequest& request) {
+  PeerMemory& peer = link_->peer();
+  if (!peer.maps() && !peer.copies()) return Direct::by_ring;
+  const uint64_t iova = request.remote.address + offset_;
+  const uint32_t rest = request.length - offset_;
+
+  const Link::Lane lane(*link_, peer_qp_, request.remote.key);
+  if (peer_->status.load() != peer_status_) [[unlikely]] {
+    return Direct::peer_changed;
+  }
+  const core::RemoteRules rules{peer_->domain, peer_->access.load(std::memory_order_relaxed)};
+  const core::RemoteAccess granted =
+      core::check_remote_access(peer.keys(), rules, request.opcode, request.remote.key, iova, rest);
+  if (granted.region == nullptr) [[unlikely]] {
+    const bool is_done = granted.verdict == core::Verdict::accepted && ring_is_drained();
+    if (is_done) request.path = peer.maps() ? Path::map : Path::copy;
+    return is_done ? Direct::moved : Direct::by_ring;
+  }
+
+  peer.look_at(*granted.region, view_);
+  const uint64_t address = granted.region->address_of(iova);
+  const uint32_t size = std::min(rest, direct_piece);
+  const std::optional<Path> tier = peer.tier_for(view_, address, size);
+  if (!tier || (core::is_atomic(request.opcode) && tier != Path::map)) return Direct::by_ring;
+  if (!ring_is_drained()) [[unlikely]] {
+    return rest <= short_payload ? Direct::by_ring : Direct::after_ring;
+  }
+  const Direct moved = move_directly(request, address, size);
+  if (moved == Direct::moved) {
+    request.path = std::min(request.path, *tier);
+    offset_ += size;
+    budget_ -= std::min(budget_, size);
+  }
+  return moved;
+}
+
+Initiator::Direct Initiator::move_directly(SendRequest& request, uint64_t address, uint32_t size) {
+  const core::Buffers buffers = qp().buffers_of(request);
+  if (core::is_atomic(request.opcode)) {
+    const uint64_t before =
+        core::execute_atomic(request.opcode, view_.at(address), request.remote.operands);
+    buffers.scatter(0, std::as_bytes(std::span(&before, 1)));  // begin() has checked the key.
+    return Direct::moved;
+  }
+  const bool writes = request.opcode == Opcode::write;
+  auto moved = PeerMemory::Moved::not_this_way;
+  const bool is_whole =
+      buffers.for_each(offset_, size, writes ? core::Right::local_read : core::Right::local_write,
+                       [&](std::byte* local, uint32_t piece) {
+                         const uint64_t remote = std::exchange(address, address + piece);
+                         moved = writes ? link_->peer().write(view_, remote, local, piece)
+                                        : link_->peer().read(view_, remote, local, piece);
+                         return moved == PeerMemory::Moved::yes;
+                       });
+  if (is_whole) return Direct::moved;
+  // The ring's path also reports a local key that has gone bad.
+  return moved == PeerMemory::Moved::fault ? Direct::fault : Direct::by_ring;
+}
+
+// Whether an operation in the peer's memory would overtake nothing.
+bool Initiator::ring_is_drained() {
+  if (executed_ != sequence_) executed_ = peer_->executed.load(std::memory_order_acquire).messages;
+  return executed_ == sequence_ && fetching_ == 0;
+}
+
+[[gnu::noinline]] Initiator::Step Initiator::write_by_ring(SendRequest& request) {
+  const Range rest{request.remote.address + offset_, request.remote.key, request.length - offset_};
+  const uint32_t size = std::min(rest.length, ring_piece);
+  Header header = header_for(request, Kind::write, size);
+  request.ticket.awaits_answer = qp().is_reliable();
+  header.flags.wants_answer = request.ticket.awaits_answer && header.flags.last;
+  return push(request, header, size, sizeof rest + size, [&](std::byte* body) {
+    store(body, rest);
+    return qp().buffers_of(request).gather(offset_, {body + sizeof rest, size});
+  });
+}
+
+[[gnu::noinline]] Initiator::Step Initiator::fetch_by_ring(SendRequest& request) {
+  if (fetching_ >= fetch_window) {
+    link_->urge();
+    await_resume();
+    return Step::held_up;
+  }
+  const Range rest{request.remote.address + offset_, request.remote.key, request.length - offset_};
+  const uint32_t size = std::min(rest.length, ring_piece);
+  const bool is_atomic = core::is_atomic(request.opcode);
+  const Kind atomic = request.opcode == Opcode::fetch_add ? Kind::fetch_add : Kind::compare_swap;
+  Header header = header_for(request, is_atomic ? atomic : Kind::read, size);
+  header.immediate = offset_;
+  header.length = size;
+  request.ticket.awaits_answer = true;
+  const size_t body_size = sizeof rest + (is_atomic ? sizeof(core::AtomicOperands) : 0);
+  const Step step = push(request, header, size, body_size, [&](std::byte* body) {
+    store(body, rest);
+    if (is_atomic) store(body + sizeof rest, request.remote.operands);
+    return true;
+  });
+  if (step != Step::held_up) fetching_ += fetch_cost(size);
+  return step;
+}
+
+}  // namespace farwire::shm

@@ -1,0 +1,121 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <compare>
+#include <cstdint>
+
+#include "base/ring.hpp"
+#include "core/key_table.hpp"
+#include "core/limits.hpp"
+#include "core/progress.hpp"
+#include "host/life_sign.hpp"
+
+// Everything that two processes share, apart from their key tables. Each field has one writer
+// unless it says otherwise, and none is a lock.
+namespace farwire::shm {
+
+// Raise it with any change to this file, message.hpp, base/ring.hpp or core::RegionRecord.
+inline constexpr uint32_t layout_version = 1;
+
+// Tells one connection of a QP number from the next. Never 0.
+enum class Epoch : uint16_t {};
+
+// What the peer of a connected QP needs to know in order to act without its owner.
+struct QpRecord {
+  static constexpr uint32_t open_bit = 1U << 16;
+  static constexpr uint32_t open_in(Epoch epoch) { return open_bit | static_cast<uint16_t>(epoch); }
+
+  struct Credits {
+    uint32_t posted;    // Receives posted since RTR, with those that were waiting then.
+    uint32_t shortest;  // No waiting receive is shorter.
+  };
+  struct Executed {
+    uint32_t messages;  // The sequence number that is expected next.
+    uint32_t receives;  // Receives that they have used up.
+  };
+
+  // The epoch, and open_bit while the QP takes requests. It is set after the rest of this line.
+  alignas(cache_line) std::atomic<uint32_t> status;
+  std::atomic<uint32_t> access;
+  std::atomic<uint8_t> rnr_timer;
+  bool reliable;
+  bool shares_receives;
+  core::DomainId domain;
+  uint32_t peer_qp;
+  uint32_t first_psn;
+
+  // These change with every message, and the peer seldom has to look.
+  alignas(cache_line) std::atomic<Credits> credits;
+  std::atomic<Executed> executed;
+};
+
+// A run of pages in a file that peers can map.
+struct FileRange {
+  static constexpr uint32_t arena = 0;
+
+  uint32_t file;  // The arena, or a number that is never used twice.
+  uint32_t writable;
+  uint64_t offset;
+  uint64_t size;
+
+  auto operator<=>(const FileRange&) const = default;
+};
+
+// The mappable part of a region. It is written before the region's key, and empty if there is none.
+struct WindowRecord {
+  uint64_t address;
+  FileRange pages;
+
+  bool covers(uint64_t begin, uint64_t size) const {
+    return begin >= address && begin + size <= address + pages.size;
+  }
+};
+
+// What a process shows to all of its peers.
+struct Presence {
+  struct Alertness {
+    uint32_t rest_count;  // Lets a peer wake the thread once for each time that it rests.
+    core::Attention attention;
+    std::array<uint8_t, 3> padding;
+  };
+
+  alignas(2 * cache_line) host::LifeSign life;
+  uint64_t nonce;
+  std::atomic<Alertness> alertness;
+  // Any peer sets the bit of its link here, after a message that nobody was watching for.
+  alignas(2 * cache_line) std::atomic<uint64_t> bell;
+  // Set during a long copy, so that peers do not take the silence for neglect.
+  alignas(2 * cache_line) std::atomic<bool> busy;
+
+  std::array<QpRecord, core::limits::queue_pairs> qps;      // By host::within_slot().
+  std::array<WindowRecord, core::limits::regions> windows;  // By RegionRecord::index.
+};
+
+// What belongs to one of the two ends of a link.
+struct LinkEnd {
+  static constexpr size_t lane_count = 8;
+
+  // A thread of this end marks a lane while it touches the other end's memory. The mark holds the
+  // QP number above the key, both of them the other end's. 0 is free.
+  struct alignas(cache_line) Lane {
+    std::atomic<uint64_t> mark;
+  };
+
+  alignas(2 * cache_line) std::atomic<bool> watching;  // Whether polls look at `inbox`.
+  std::atomic<uint8_t> bell_bit;
+  std::atomic<bool> maps;    // Whether this end can map the other's arena...
+  std::atomic<bool> copies;  // ...and call process_vm_readv on it.
+  alignas(2 * cache_line) std::array<Lane, lane_count> lanes;
+  RingStorage inbox;
+};
+
+struct LinkMemory {
+  LinkEnd caller;
+  LinkEnd callee;
+};
+
+static_assert(std::atomic<QpRecord::Credits>::is_always_lock_free &&
+              std::atomic<Presence::Alertness>::is_always_lock_free);
+
+}  // namespace farwire::shm

@@ -1,0 +1,123 @@
+#include "transport/shm/link.hpp"
+
+#include <sched.h>
+
+namespace farwire::shm {
+namespace {
+
+// A peer that polls answers well within this, and a wake-up takes about as long again.
+constexpr Duration patience_with_a_poller = 4us;
+
+}  // namespace
+
+// No flag is shared among those who wake a process: one of them could be stopped after setting it.
+void Link::wake_peer() {
+  const uint32_t rest = peer_presence_->alertness.load().rest_count;
+  if (woken_in_rest_.exchange(rest) == rest) return;
+  if (!Notice{Notice::Kind::wake}.send(socket_)) woken_in_rest_ = rest - 1;
+}
+
+void Link::start_urging() {
+  // Our own timers are that fine only while the program polls.
+  if (!home_.device.progress().is_polled()) return wake_peer();
+  const Lock lock(send_lock_);
+  urging_ = true;
+  consumed_when_urged_ = outbox_->consumed();
+  urging_backoff_.reset();
+  schedule(Clock::now() + patience_with_a_poller);
+}
+
+void Link::keep_urging(Instant now) {
+  {
+    const Lock lock(send_lock_);
+    const uint32_t consumed = outbox_->consumed();
+    const bool is_done = consumed == outbox_->published() ||
+                         peer_presence_->alertness.load().attention != core::Attention::dozing;
+    const bool is_working =
+        std::exchange(consumed_when_urged_, consumed) != consumed || peer_presence_->busy;
+    if (!is_done && is_working) {
+      return schedule(urging_backoff_.next_look(now) + patience_with_a_poller);
+    }
+    urging_ = false;
+    if (is_done) return;
+  }
+  wake_peer();
+}
+
+Duration Link::time_stuck(Instant now) {
+  const Lock lock(send_lock_);
+  const uint32_t consumed = outbox_->consumed();
+  if (std::exchange(consumed_when_stuck_, consumed) != consumed) stuck_.reset();
+  return stuck_.waited(now);
+}
+
+LinkEnd::Lane& Link::find_free_lane(uint64_t mark) {
+  for (;; sched_yield()) {
+    for (LinkEnd::Lane& lane : ours_->lanes) {
+      uint64_t free = 0;
+      if (lane.mark.compare_exchange_strong(free, mark)) return lane;
+    }
+  }
+}
+
+bool Link::is_peer_using(uint64_t mark, uint64_t mask) const {
+  return theirs_ != nullptr &&
+         std::any_of(theirs_->lanes.begin(), theirs_->lanes.end(),
+                     [&](const LinkEnd::Lane& lane) { return (lane.mark.load() & mask) == mark; });
+}
+
+void Link::publish_abilities() {
+  ours_->maps = peer_->maps();
+  ours_->copies = peer_->copies();
+}
+
+bool Link::try_reply(const Header& header, std::span<const std::byte> body) {
+  return push(header, body.size(), [&](std::byte* to) {
+           if (!body.empty()) copy_payload(to, body.data(), body.size());
+           return true;
+         }) == Pushed::yes;
+}
+
+// Each QP of the peer has a bounded number of requests and of bytes to read in flight, which
+// bounds what can wait here.
+void Link::reply(const Header& header, std::span<const std::byte> body) {
+  if (pending_acknowledgement_) send_acknowledgement();
+  if (send_waiting_replies() && try_reply(header, body)) return;
+  std::vector<std::byte> copy(body.size());
+  if (!body.empty()) copy_payload(copy.data(), body.data(), body.size());
+  waiting_replies_.push_back({header, std::move(copy)});
+  schedule(reply_backoff_.next_look(Clock::now()));
+}
+
+void Link::refuse(const Header& request, Refusal refusal) {
+  reply(request.reply(Kind::refused, request.sequence), std::as_bytes(std::span(&refusal, 1)));
+}
+
+void Link::acknowledge(const Header& request) {
+  if (pending_acknowledgement_ && pending_acknowledgement_->to_qp != request.from_qp) {
+    send_acknowledgement();
+  }
+  pending_acknowledgement_ = request.reply(Kind::accepted, request.sequence + 1);
+}
+
+void Link::send_acknowledgement() {
+  if (const auto header = std::exchange(pending_acknowledgement_, std::nullopt)) reply(*header, {});
+}
+
+// Says whether none is left.
+bool Link::send_waiting_replies() {
+  while (!waiting_replies_.empty()) {
+    if (!try_reply(waiting_replies_.front().header, waiting_replies_.front().body)) return false;
+    waiting_replies_.pop_front();
+    reply_backoff_.reset();
+  }
+  return true;
+}
+
+void Link::run(Instant now) {
+  if (state() != State::open) return;
+  if (urging_) keep_urging(now);
+  if (!send_waiting_replies()) schedule(reply_backoff_.next_look(now));
+}
+
+}  // namespace farwire::shm

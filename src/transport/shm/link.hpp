@@ -1,0 +1,184 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "base/backoff.hpp"
+#include "core/device.hpp"
+#include "transport/shm/exports.hpp"
+#include "transport/shm/message.hpp"
+#include "transport/shm/peer_memory.hpp"
+
+namespace farwire::shm {
+
+// Joins this process to one other, or to itself: a ring each way for all of their QPs, and a
+// socket for descriptors, wake-ups and the news of a death. Two processes that call each other at
+// the same moment get two links, which does no harm: a reply takes the link that its request took.
+//
+// link.cpp has the rings, and link_control.cpp the socket. Destroy a link with the engine lock
+// held.
+class Link final : core::Watcher, core::Task {
+ public:
+  enum class State : uint8_t { greeting, open, closed };
+  enum class Pushed : uint8_t { yes, ring_full, abandoned };
+
+  // Hears of a link's life, with the engine lock held.
+  class Observer {
+   public:
+    virtual ~Observer() = default;
+    virtual void on_open(Link& link) = 0;
+    // It must call close(), and may destroy the link.
+    virtual void on_hangup(Link& link) = 0;
+    virtual void on_file_gone(Link& link) = 0;
+  };
+
+  // What every link of a process has in common.
+  struct Home {
+    core::Device& device;
+    Exports& exports;
+    Observer& observer;
+    host::SlotNumber slot;
+    bool may_copy;
+  };
+
+  // Marks a lane for as long as it lives. Check the peer's QP and key after making one.
+  class Lane {
+   public:
+    Lane(Link& link, uint32_t qp_number, uint32_t key) {
+      const uint64_t mark = uint64_t{qp_number} << 32 | key;
+      lane_ = &link.ours_->lanes[qp_number % LinkEnd::lane_count];
+      uint64_t free = 0;
+      if (!lane_->mark.compare_exchange_strong(free, mark)) [[unlikely]] {
+        lane_ = &link.find_free_lane(mark);
+      }
+    }
+    ~Lane() { lane_->mark.store(0, std::memory_order_release); }
+    Lane(const Lane&) = delete;
+    Lane& operator=(const Lane&) = delete;
+
+   private:
+    LinkEnd::Lane* lane_;
+  };
+
+  static Result<std::shared_ptr<Link>> call(const Home& home, host::SlotNumber slot);
+  static Result<std::shared_ptr<Link>> answer(const Home& home, host::LocalSocket socket);
+  Link(const Home& home, host::LocalSocket socket);
+  ~Link() override;
+
+  State state() const { return state_.load(std::memory_order_acquire); }
+  void close();
+  host::SlotNumber peer_slot() const { return peer_slot_; }
+  pid_t peer_pid() const { return socket_.peer_pid(); }
+
+  // The rest needs a link that is open, or has been.
+  PeerMemory& peer() { return *peer_; }
+  bool peer_has_died() const { return peer_presence_->life.has_died(); }
+  const LinkEnd& their_end() const { return *theirs_; }
+
+  // Sends a request from any thread. `fill(body)` writes `size` bytes, or returns false to give up.
+  template <class Fill>
+  Pushed push(const Header& header, size_t size, Fill fill) {
+    {
+      const Lock lock(send_lock_);
+      std::byte* message = outbox_->reserve(sizeof header + size);
+      if (message == nullptr) [[unlikely]] {
+        return Pushed::ring_full;
+      }
+      if (!fill(message + sizeof header)) return Pushed::abandoned;
+      store(message, header);
+      outbox_->publish(sizeof header + size);
+    }
+    alert();
+    return Pushed::yes;
+  }
+  // Somebody waits for what was pushed. If the peer seems to have stopped polling, wakes it.
+  void urge() {
+    if (peer_presence_->alertness.load().attention == core::Attention::dozing &&
+        !urging_.load(std::memory_order_relaxed)) {
+      start_urging();
+    }
+  }
+  // How long the peer has left a full ring untouched.
+  Duration time_stuck(Instant now);
+
+  // The rest needs the engine lock. Replies are never refused: they wait here for room.
+  void reply(const Header& header, std::span<const std::byte> body);
+  void refuse(const Header& request, Refusal refusal);
+  // Acknowledgements for one QP are joined until finish_round().
+  void acknowledge(const Header& request);
+
+  RingConsumer& inbox() { return *inbox_; }
+  void finish_round() {
+    inbox_->release();
+    if (pending_acknowledgement_) send_acknowledgement();
+  }
+  void set_watching(bool watching) { ours_->watching.store(watching); }
+  bool is_watching() const { return ours_->watching.load(std::memory_order_relaxed); }
+  uint64_t bell_mask() const { return uint64_t{1} << ours_->bell_bit.load(); }
+  // Tells the peer which tiers we can fetch its Sends by.
+  void publish_abilities();
+  void tell_file_gone(uint32_t file);
+
+  // Whether the peer is copying under a mark whose bits in `mask` are those of `mark`.
+  bool is_peer_using(uint64_t mark, uint64_t mask) const;
+
+ private:
+  void alert() {
+    if (!theirs_->watching.load()) [[unlikely]] {
+      peer_presence_->bell.fetch_or(uint64_t{1} << theirs_->bell_bit.load() % 64);
+    }
+    if (peer_presence_->alertness.load().attention == core::Attention::asleep) [[unlikely]] {
+      wake_peer();
+    }
+  }
+  void wake_peer();
+  void start_urging();
+  void keep_urging(Instant now);
+  LinkEnd::Lane& find_free_lane(uint64_t mark);
+  bool try_reply(const Header& header, std::span<const std::byte> body);
+  void send_acknowledgement();
+  bool send_waiting_replies();
+  void run(Instant now) override;
+
+  Result<> attach(int memory, bool is_caller);
+  Result<> greet(std::optional<int> memory);
+  Result<> take_greeting(std::span<const std::byte> message, host::LocalSocket::Received& received);
+  void take_notice(const Notice& notice, const std::vector<Descriptor>& descriptors);
+  void on_readable() override;
+
+  struct WaitingReply {
+    Header header;
+    std::vector<std::byte> body;
+  };
+
+  LinkEnd* ours_ = nullptr;
+  LinkEnd* theirs_ = nullptr;
+  Presence* peer_presence_ = nullptr;
+  std::atomic<State> state_{State::greeting};
+  std::atomic<bool> urging_{false};
+  std::atomic<uint32_t> woken_in_rest_{0};
+
+  Mutex send_lock_;  // Guards this group.
+  std::optional<RingProducer> outbox_;
+  uint32_t consumed_when_urged_ = 0;
+  uint32_t consumed_when_stuck_ = 0;
+  Backoff urging_backoff_;
+  Backoff stuck_;
+
+  alignas(cache_line) std::optional<RingConsumer> inbox_;
+  std::optional<Header> pending_acknowledgement_;
+  std::deque<WaitingReply> waiting_replies_;
+  Backoff reply_backoff_;
+  bool lent_a_file_ = false;
+
+  Home home_;
+  host::LocalSocket socket_;
+  host::SlotNumber peer_slot_{};
+  Mapping memory_;
+  std::optional<PeerMemory> peer_;
+};
+
+}  // namespace farwire::shm

@@ -1,0 +1,121 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "base/bytes.hpp"
+#include "base/mutex.hpp"
+#include "host/counters.hpp"
+#include "transport/shm/layout.hpp"
+#include "transport/shm/notice.hpp"
+
+namespace farwire::shm {
+
+// Our mapping of the window onto one region of a peer, kept by a QP for its next operation.
+struct View {
+  uint64_t serial = 0;  // The region's.
+  uint64_t begin = 0;   // The peer's addresses. The range is empty if nothing is mapped.
+  uint64_t end = 0;
+  std::byte* memory = nullptr;
+  std::shared_ptr<const Mapping> mapping;
+
+  bool covers(uint64_t address, size_t size) const {
+    return address >= begin && address + size <= end;
+  }
+  std::byte* at(uint64_t address) const { return memory + (address - begin); }
+};
+
+// Reaches into a peer's regions, on the `map` and `copy` tiers. Any thread may use it. The caller
+// has checked the key, and holds a Lane.
+class PeerMemory {
+ public:
+  enum class Moved {
+    yes,
+    not_this_way,  // Use the ring. Some bytes may have moved already.
+    fault,         // One of the two ranges was unmapped while it was registered.
+  };
+
+  struct Means {
+    Descriptor arena;  // Invalid if one of the two processes rules mapping out.
+    bool may_copy;
+    uint64_t nonce_address;
+  };
+
+  PeerMemory(const host::LocalSocket& socket, Mapping presence, Mapping keys, uint32_t key_secret,
+             Means means);
+
+  Presence& presence() const { return *presence_.as<Presence>(); }
+  const core::KeyView& keys() const { return keys_; }
+  bool maps() const { return maps_.load(std::memory_order_relaxed); }
+  bool copies() const { return copies_.load(std::memory_order_relaxed); }
+
+  void look_at(const core::RegionRecord& region, View& view) {
+    if (view.serial != region.serial) [[unlikely]] {
+      find_view(region, view);
+    }
+  }
+
+  // The tier that would move most of the range, unless it has to go by ring.
+  std::optional<host::Path> tier_for(const View& view, uint64_t address, size_t size) const {
+    if (view.covers(address, size)) return host::Path::map;
+    if (!copies()) return std::nullopt;
+    return mapped_part(view, address, size).size == 0 ? host::Path::copy : host::Path::map;
+  }
+
+  // The last byte lands last.
+  Moved write(const View& view, uint64_t address, const std::byte* from, size_t size) {
+    if (!view.covers(address, size)) [[unlikely]] {
+      return move(Direction::to_peer, view, address, const_cast<std::byte*>(from), size);
+    }
+    copy_payload_in_order(view.at(address), from, size);
+    return Moved::yes;
+  }
+  Moved read(const View& view, uint64_t address, std::byte* to, size_t size) {
+    if (!view.covers(address, size)) [[unlikely]] {
+      return move(Direction::from_peer, view, address, to, size);
+    }
+    copy_payload_in_order(to, view.at(address), size);
+    return Moved::yes;
+  }
+
+  // The peer's answers about files of its program's.
+  void on_file(const FileRange& pages, int fd);
+  void on_file_gone(uint32_t file);
+
+ private:
+  enum class Direction { to_peer, from_peer };
+  struct Part {
+    size_t offset;
+    size_t size;
+  };
+  struct Known {
+    std::shared_ptr<const Mapping> mapping;  // Null while we wait for the file, or if mmap failed.
+    uint32_t region_index;                   // The last region that was seen to use it.
+    uint64_t region_serial;
+  };
+
+  static Part mapped_part(const View& view, uint64_t address, size_t size);
+  Moved move(Direction direction, const View& view, uint64_t address, std::byte* local,
+             size_t size);
+  Moved copy(Direction direction, uint64_t address, std::byte* local, size_t size);
+  void find_view(const core::RegionRecord& region, View& view);
+  void drop_unused_mappings();
+
+  Mapping presence_;
+  Mapping key_table_;
+  core::KeyView keys_;
+  std::atomic<bool> maps_;
+  std::atomic<bool> copies_;
+
+  const host::LocalSocket& socket_;
+  Descriptor arena_;
+  Mutex lock_;
+  std::map<FileRange, Known> known_;
+  size_t known_after_sweep_ = 0;
+};
+
+}  // namespace farwire::shm

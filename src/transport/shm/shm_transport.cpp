@@ -1,0 +1,357 @@
+#include "transport/shm/shm_transport.hpp"
+
+#include <fmt/format.h>
+
+#include <thread>
+
+#include "base/log.hpp"
+#include "core/datagram.hpp"
+#include "host/cross_memory.hpp"
+#include "transport/shm/initiator.hpp"
+#include "transport/shm/target.hpp"
+
+namespace farwire::shm {
+namespace {
+
+// One link's share of a poll. A program that reposts receives as it polls then keeps ahead of UC
+// and UD senders, as it would with an adapter.
+constexpr uint32_t messages_per_poll = 16;
+constexpr size_t bytes_per_poll = size_t{64} * 1024;
+
+constexpr size_t links_always_watched = 2;
+constexpr uint32_t polls_between_sweeps = 512;
+
+// A stopped peer must not hold a QP's other traffic, or its destruction, for longer than this.
+constexpr Duration patience_with_a_stopped_peer = 500ms;
+
+// Whether the failure to make a link is the peer's, which requests report, or this process's.
+bool is_peers_fault(const Error& error) {
+  return error.code == ECONNREFUSED || error.code == EACCES || error.code == EAGAIN;
+}
+
+}  // namespace
+
+// Both sides of a connected QP.
+class Endpoint final : public Initiator {
+ public:
+  Endpoint(core::QueuePair& qp, ShmTransport& transport, std::shared_ptr<Link> link,
+           Presence& presence)
+      : Initiator(qp, transport, std::move(link), presence),
+        transport_(transport),
+        target_(qp, presence) {
+    set_epoch(target_.epoch());
+  }
+
+  Target& target() { return target_; }
+  void forget_views() {
+    forget_view();
+    target_.forget_view();
+  }
+
+ private:
+  void on_receive_posted(uint32_t length) override { target_.on_receive_posted(length); }
+  void on_modified() override {
+    if (qp().current_state() == IBV_QPS_SQE) start_from_oldest();
+    target_.on_modified();
+  }
+  void quiesce() override {
+    target_.close();
+    transport_.quiesce(qp().qp_num);
+  }
+
+  ShmTransport& transport_;
+  Target target_;
+};
+
+Result<std::unique_ptr<ShmTransport>> ShmTransport::create(core::Device& device) {
+  auto exports = Exports::create(device.settings().shm_tier);
+  if (!exports) return pass_on(exports);
+  std::unique_ptr<ShmTransport> transport(new ShmTransport(device, std::move(*exports)));
+  device.add(*transport);
+  device.progress().add(*transport);
+  return transport;
+}
+
+ShmTransport::ShmTransport(core::Device& device, Exports exports)
+    : device_(device),
+      exports_(std::move(exports)),
+      presence_(exports_.presence()),
+      routes_(size_t{1} << (24 - host::qp_bits_within_slot)) {
+  presence_.alertness = {.attention = core::Attention::awake};
+}
+
+Result<> ShmTransport::start(const host::Slot& slot) {
+  if (acceptor_) return {};
+  const bool may_copy =
+      device_.settings().shm_tier != ShmTier::ring && host::check_cross_memory_calls().has_value();
+  home_.emplace(Link::Home{device_, exports_, *this, slot.number, may_copy});
+  acceptor_.emplace(device_.progress(), slot.listener.get(), [this](host::LocalSocket socket) {
+    if (auto link = Link::answer(*home_, std::move(socket))) links_.push_back(std::move(*link));
+  });
+  auto started = acceptor_->start();
+  if (!started) acceptor_.reset();
+  return started;
+}
+
+Result<std::shared_ptr<Link>> ShmTransport::link_to(host::SlotNumber slot) {
+  const std::shared_ptr<Link>& known = routes_[static_cast<size_t>(slot)];
+  if (known && (known->state() != Link::State::open || !known->peer_has_died())) return known;
+  auto link = Link::call(*home_, slot);
+  if (link) {
+    links_.push_back(*link);
+    set_route(slot, *link);
+  }
+  return link;
+}
+
+void ShmTransport::set_route(host::SlotNumber slot, std::shared_ptr<Link> link) {
+  const Lock lock(routes_lock_);
+  routes_[static_cast<size_t>(slot)].swap(link);
+}
+
+Result<std::unique_ptr<core::Connection>> ShmTransport::connect(core::QueuePair& qp) {
+  auto link = link_to(host::slot_of(qp.attributes().dest_qp_num));
+  if (link) return std::make_unique<Endpoint>(qp, *this, std::move(*link), presence_);
+  if (!is_peers_fault(link.error())) return pass_on(link);
+  const bool is_absent = link.error().code == ECONNREFUSED;
+  return core::make_dead_end(qp, is_absent ? "no process here has that QP" : link.error().cause);
+}
+
+void ShmTransport::on_open(Link& link) {
+  const auto owner = std::find_if(links_.begin(), links_.end(),
+                                  [&](const auto& known) { return known.get() == &link; });
+  if (!routes_[static_cast<size_t>(link.peer_slot())]) set_route(link.peer_slot(), *owner);
+  watch(link);
+}
+
+void ShmTransport::on_hangup(Link& link) {
+  if (link.state() == Link::State::open) serve(link, RingStorage::line_count, SIZE_MAX);
+  link.close();
+  for (core::QueuePair* qp : device_.qps()) {
+    if (Endpoint* endpoint = endpoint_of(qp); endpoint != nullptr && &endpoint->link() == &link) {
+      const Lock lock(qp->lock());
+      endpoint->on_link_closed();
+    }
+  }
+  std::erase_if(watched_, [&](const Served& served) { return served.link == &link; });
+  if (routes_[static_cast<size_t>(link.peer_slot())].get() == &link) {
+    set_route(link.peer_slot(), nullptr);
+  }
+  const auto owner = std::find_if(links_.begin(), links_.end(),
+                                  [&](const auto& known) { return known.get() == &link; });
+  links_.erase(owner);
+}
+
+void ShmTransport::on_file_gone(Link& link) {
+  for (core::QueuePair* qp : device_.qps()) {
+    Endpoint* endpoint = endpoint_of(qp);
+    if (endpoint != nullptr && endpoint->link().peer_slot() == link.peer_slot()) {
+      const Lock lock(qp->lock());
+      endpoint->forget_views();
+    }
+  }
+}
+
+Endpoint* ShmTransport::endpoint_of(core::QueuePair* qp) const {
+  core::Connection* connection = qp != nullptr ? qp->connection() : nullptr;
+  const bool is_ours = connection != nullptr && connection->transport() == this;
+  return is_ours ? static_cast<Endpoint*>(connection) : nullptr;
+}
+
+// Regions
+
+void ShmTransport::add_region(const core::RegionRecord& region,
+                              std::span<const host::MemoryArea> areas) {
+  exports_.add(region, areas, device_.progress().thread_count());
+}
+
+std::string ShmTransport::user_of(uint32_t key) {
+  for (const auto& link : links_) {
+    if (link->is_peer_using(key, UINT32_MAX)) {
+      return fmt::format("process {} to finish a copy on the region; is it stopped?",
+                         link->peer_pid());
+    }
+  }
+  return {};
+}
+
+void ShmTransport::remove_region(const core::RegionRecord& region) noexcept {
+  if (const auto file = exports_.remove(region)) {
+    for (const auto& link : links_) link->tell_file_gone(*file);
+  }
+}
+
+void ShmTransport::quiesce(uint32_t qp_number) {
+  drain();
+  Backoff backoff;
+  for (const auto& link : links_) {
+    while (link->is_peer_using(uint64_t{qp_number} << 32, ~uint64_t{UINT32_MAX}) &&
+           link->state() == Link::State::open && !link->peer_has_died()) {
+      const Instant now = Clock::now();
+      if (backoff.waited(now) > patience_with_a_stopped_peer) return;
+      std::this_thread::sleep_until(backoff.next_look(now));
+    }
+  }
+}
+
+// Datagrams
+
+core::Transport::Sent ShmTransport::send_datagram(core::QueuePair& qp, core::SendRequest& request,
+                                                  bool engine_locked) {
+  request.path = host::Path::ring;
+  const host::SlotNumber slot = host::slot_of(request.datagram.qp_number);
+  if (engine_locked) {
+    if (auto link = link_to(slot); !link) {
+      if (link.error().code != ECONNREFUSED) {
+        warn("QP {:#x} drops a datagram for QP {:#x}: {}", qp.qp_num, request.datagram.qp_number,
+             link.error().cause);
+      }
+      return Sent::lost;
+    }
+  }
+  const Lock lock(routes_lock_);
+  Link* link = routes_[static_cast<size_t>(slot)].get();
+  if (link == nullptr) return Sent::not_yet;
+  if (link->state() == Link::State::open) {
+    if (link->peer_has_died()) return Sent::not_yet;
+    if (const Sent sent = push_datagram(*link, qp, request); sent != Sent::not_yet) return sent;
+    link->urge();
+  }
+  return link->time_stuck(Clock::now()) > patience_with_a_stopped_peer ? Sent::lost : Sent::not_yet;
+}
+
+core::Transport::Sent ShmTransport::push_datagram(Link& link, core::QueuePair& qp,
+                                                  const core::SendRequest& request) {
+  const core::Destination& destination = request.datagram.destination;
+  const Header header{
+      .kind = Kind::datagram,
+      .flags = {.has_immediate = request.has_immediate, .solicited = request.solicited},
+      .to_qp = request.datagram.qp_number,
+      .from_qp = qp.qp_num,
+      .immediate = request.immediate,
+      .length = request.length};
+  const DatagramInfo info{request.datagram.queue_key, destination.service_level,
+                          static_cast<uint16_t>(destination.global)};
+  const size_t preamble = sizeof info + (destination.global ? sizeof(ibv_grh) : 0);
+  const Link::Pushed pushed = link.push(header, preamble + request.length, [&](std::byte* body) {
+    store(body, info);
+    if (destination.global) store(body + sizeof info, core::global_route_header(device_, request));
+    return qp.buffers_of(request).gather(0, {body + preamble, request.length});
+  });
+  if (pushed == Link::Pushed::yes) return Sent::yes;
+  return pushed == Link::Pushed::ring_full ? Sent::not_yet : Sent::bad_buffer;
+}
+
+void ShmTransport::receive_datagram(core::QueuePair& qp, const Header& header,
+                                    std::span<const std::byte> body) {
+  if (body.size() < sizeof(DatagramInfo)) return;
+  const auto info = load<DatagramInfo>(body.data());
+  const size_t preamble = sizeof info + (info.has_route_header != 0 ? sizeof(ibv_grh) : 0);
+  if (body.size() < preamble) return;
+  ibv_grh route;
+  if (info.has_route_header != 0) route = load<ibv_grh>(body.data() + sizeof info);
+  qp.responder().receive_datagram({.opcode = core::Opcode::send,
+                                   .path = host::Path::ring,
+                                   .solicited = header.flags.solicited,
+                                   .has_immediate = header.flags.has_immediate,
+                                   .immediate = header.immediate,
+                                   .source_qp = header.from_qp,
+                                   .source_lid = device_.identity().lid,
+                                   .service_level = static_cast<uint8_t>(info.service_level)},
+                                  info.queue_key, info.has_route_header != 0 ? &route : nullptr,
+                                  body.subspan(preamble));
+}
+
+// Polling
+
+void ShmTransport::announce(core::Attention attention) {
+  if (attention != core::Attention::awake) ++rest_count_;
+  presence_.alertness.store({rest_count_, attention});
+}
+
+void ShmTransport::watch(Link& link) {
+  if (link.is_watching()) return;
+  watched_.push_back({&link, true});
+  link.set_watching(true);
+}
+
+void ShmTransport::answer_bell() {
+  const uint64_t rung = presence_.bell.exchange(0);
+  for (const auto& link : links_) {
+    if (link->state() == Link::State::open && (link->bell_mask() & rung) != 0) watch(*link);
+  }
+}
+
+void ShmTransport::stop_watching_idle_links() {
+  for (size_t index = watched_.size(); index-- != 0 && watched_.size() > links_always_watched;) {
+    if (std::exchange(watched_[index].was_active, false)) continue;
+    // The peer publishes and then looks at `watching`, so one of us sees the other.
+    Link& link = *watched_[index].link;
+    link.set_watching(false);
+    if (link.inbox().has_message()) {
+      link.set_watching(true);
+    } else {
+      watched_[index] = watched_.back();
+      watched_.pop_back();
+    }
+  }
+}
+
+bool ShmTransport::poll() {
+  if (presence_.bell.load() != 0) [[unlikely]] {
+    answer_bell();
+  }
+  bool worked = false;
+  for (Served& served : watched_) {
+    if (served.link->inbox().has_message() &&
+        serve(*served.link, messages_per_poll, bytes_per_poll)) {
+      worked = served.was_active = true;
+    }
+  }
+  if (watched_.size() > links_always_watched && ++polls_ % polls_between_sweeps == 0) [[unlikely]] {
+    stop_watching_idle_links();
+  }
+  return worked;
+}
+
+void ShmTransport::drain() {
+  if (presence_.bell.load() != 0) answer_bell();
+  for (const Served& served : watched_) serve(*served.link, RingStorage::line_count, SIZE_MAX);
+}
+
+bool ShmTransport::serve(Link& link, uint32_t max_messages, size_t max_bytes) {
+  uint32_t count = 0;
+  for (size_t bytes = 0; count < max_messages && bytes < max_bytes; ++count) {
+    const std::span<const std::byte> message = link.inbox().peek();
+    if (message.size() < sizeof(Header)) break;
+    const auto header = load<Header>(message.data());
+    dispatch(link, header, message.subspan(sizeof header));
+    link.inbox().pop(message);
+    const bool moves_more = header.kind == Kind::send_in_place || header.kind == Kind::read;
+    bytes += moves_more ? header.length : message.size();
+  }
+  if (count != 0) link.finish_round();
+  return count != 0;
+}
+
+void ShmTransport::dispatch(Link& link, const Header& header, std::span<const std::byte> body) {
+  core::QueuePair* qp = device_.find_qp(header.to_qp);
+  if (header.kind == Kind::datagram) {
+    if (qp == nullptr) return;
+    const Lock lock(qp->lock());
+    return receive_datagram(*qp, header, body);
+  }
+  Endpoint* endpoint = endpoint_of(qp);
+  if (endpoint == nullptr || endpoint->target().epoch() != header.to_epoch) [[unlikely]] {
+    if (!is_reply(header.kind)) link.refuse(header, {Refusal::Reason::closed});
+    return;
+  }
+  const Lock lock(qp->lock());
+  if (is_reply(header.kind)) {
+    endpoint->on_reply(header, body);
+  } else {
+    endpoint->target().on_request(link, header, body);
+  }
+}
+
+}  // namespace farwire::shm

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "core/acceptor.hpp"
+#include "core/device.hpp"
+#include "transport/shm/exports.hpp"
+#include "transport/shm/link.hpp"
+
+namespace farwire::shm {
+
+class Endpoint;
+
+// Reaches the QPs of this user's processes in this network namespace.
+class ShmTransport final : public core::Transport, core::Source, Link::Observer {
+ public:
+  // Adds itself to the device. It must last as long as the process.
+  static Result<std::unique_ptr<ShmTransport>> create(core::Device& device);
+
+  // For the handlers of fork. Null if no page is ever moved.
+  PageSharing* page_sharing() const { return exports_.sharing(); }
+  // After a QP has closed its record.
+  void quiesce(uint32_t qp_number);
+
+ private:
+  struct Served {
+    Link* link;
+    bool was_active;
+  };
+
+  ShmTransport(core::Device& device, Exports exports);
+
+  Result<> start(const host::Slot& slot) override;
+  bool reaches(const core::Destination& destination) const override { return destination.local; }
+  Result<std::unique_ptr<core::Connection>> connect(core::QueuePair& qp) override;
+  Sent send_datagram(core::QueuePair& qp, core::SendRequest& request, bool engine_locked) override;
+  void add_region(const core::RegionRecord& region,
+                  std::span<const host::MemoryArea> areas) override;
+  std::string user_of(uint32_t key) override;
+  void remove_region(const core::RegionRecord& region) noexcept override;
+
+  bool poll() override;
+  void drain() override;
+  void announce(core::Attention attention) override;
+  void on_thread_start() override { presence_.life.raise(); }
+
+  void on_open(Link& link) override;
+  void on_hangup(Link& link) override;
+  void on_file_gone(Link& link) override;
+
+  Result<std::shared_ptr<Link>> link_to(host::SlotNumber slot);
+  void set_route(host::SlotNumber slot, std::shared_ptr<Link> link);
+  Sent push_datagram(Link& link, core::QueuePair& qp, const core::SendRequest& request);
+
+  void watch(Link& link);
+  void answer_bell();
+  void stop_watching_idle_links();
+  bool serve(Link& link, uint32_t max_messages, size_t max_bytes);
+  void dispatch(Link& link, const Header& header, std::span<const std::byte> body);
+  void receive_datagram(core::QueuePair& qp, const Header& header, std::span<const std::byte> body);
+  Endpoint* endpoint_of(core::QueuePair* qp) const;
+
+  core::Device& device_;
+  Exports exports_;
+  Presence& presence_;
+  std::vector<Served> watched_;  // The links that each poll looks at. The others ring the bell.
+  uint32_t polls_ = 0;
+  uint32_t rest_count_ = 0;
+
+  std::optional<Link::Home> home_;
+  std::optional<core::Acceptor> acceptor_;
+  std::vector<std::shared_ptr<Link>> links_;
+  // The link that new traffic to each slot takes. A change holds the engine lock too.
+  Mutex routes_lock_;
+  std::vector<std::shared_ptr<Link>> routes_;
+};
+
+}  // namespace farwire::shm

@@ -1,0 +1,190 @@
+#include "transport/shm/target.hpp"
+
+namespace farwire::shm {
+namespace {
+
+using core::Opcode;
+using core::Verdict;
+using Reason = Refusal::Reason;
+
+std::optional<Refusal> outcome_of(Verdict verdict) {
+  if (verdict == Verdict::accepted) return std::nullopt;
+  return Refusal{Reason::verdict, verdict};
+}
+
+Epoch epoch_after(const QpRecord& record) {
+  return static_cast<Epoch>(record.status % QpRecord::open_bit % UINT16_MAX + 1);
+}
+
+}  // namespace
+
+Target::Target(core::QueuePair& qp, Presence& presence)
+    : qp_(qp),
+      record_(presence.qps[host::within_slot(qp.qp_num)]),
+      busy_(presence.busy),
+      epoch_(epoch_after(record_)) {
+  const core::ReceiveQueue& receives = qp.receives();
+  for (uint32_t position = receives.head(); position != receives.tail(); ++position) {
+    credits_ = {credits_.posted + 1,
+                std::min(credits_.shortest, qp.usable_length(receives.at(position)))};
+  }
+  record_.credits = credits_;
+  record_.executed = executed_;
+  record_.reliable = qp.is_reliable();
+  record_.shares_receives = qp.shared_receives() != nullptr;
+  record_.domain = qp.domain();
+  record_.peer_qp = qp.attributes().dest_qp_num;
+  record_.first_psn = qp.attributes().rq_psn;
+}
+
+void Target::on_modified() {
+  if (!qp_.can_receive()) return close();
+  record_.access = qp_.attributes().qp_access_flags;
+  record_.rnr_timer = qp_.attributes().min_rnr_timer;
+  record_.status = QpRecord::open_in(epoch_);
+}
+
+void Target::on_request(Link& link, const Header& header, std::span<const std::byte> body) {
+  if (header.sequence != executed_.messages || !qp_.responder().admit()) [[unlikely]] {
+    if (!awaits_resend_ || !qp_.can_receive()) link.refuse(header, {Reason::closed});
+    return;
+  }
+  awaits_resend_ = false;
+  if (header.flags.first) {
+    received_ = 0;
+    path_ = host::Path::ring;
+    drops_message_ = false;
+  }
+
+  if (const Outcome refusal = drops_message_ ? Outcome() : execute(link, header, body)) {
+    if (qp_.is_reliable() || refusal->reason == Reason::unreachable) {
+      awaits_resend_ = true;
+      return link.refuse(header, *refusal);
+    }
+    drops_message_ = true;
+    qp_.counters().count(host::Trouble::dropped);
+  }
+
+  const bool delivers = header.flags.last && !drops_message_ &&
+                        (header.kind == Kind::send || header.kind == Kind::send_in_place ||
+                         header.flags.has_immediate);
+  executed_ = {executed_.messages + 1, executed_.receives + (delivers ? 1 : 0)};
+  // Before the completion: the program may exit on seeing that, and the peer then looks here.
+  record_.executed.store(executed_, std::memory_order_release);
+  if (header.flags.wants_answer) link.acknowledge(header);
+  if (!delivers) return;
+  qp_.responder().deliver({.opcode = header.kind == Kind::write ? Opcode::write : Opcode::send,
+                           .path = path_,
+                           .solicited = header.flags.solicited,
+                           .has_immediate = header.flags.has_immediate,
+                           .immediate = header.immediate,
+                           .length = header.length,
+                           .source_qp = header.from_qp,
+                           .source_lid = qp_.device().identity().lid,
+                           .service_level = qp_.attributes().ah_attr.sl});
+}
+
+Target::Outcome Target::execute(Link& link, const Header& header, std::span<const std::byte> body) {
+  if (header.kind == Kind::send) [[likely]] {
+    const auto size = static_cast<uint32_t>(body.size());
+    if (size != header.length) {  // Refuse an overlong message before placing any of it.
+      if (const Outcome refusal = outcome_of(qp_.responder().claim_receive(header.length))) {
+        return refusal;
+      }
+    }
+    return outcome_of(qp_.responder().place(std::exchange(received_, received_ + size), body));
+  }
+
+  if (body.size() < sizeof(Range)) return outcome_of(Verdict::invalid_request);
+  const auto range = load<Range>(body.data());
+  body = body.subspan(sizeof range);
+  switch (header.kind) {
+    case Kind::send_in_place: return fetch_send(link, header, range);
+    case Kind::write: return write(header, range, body);
+    case Kind::read: return read(link, header, range);
+    default:
+      if (body.size() != sizeof(core::AtomicOperands)) return outcome_of(Verdict::invalid_request);
+      return atomic(link, header, range, load<core::AtomicOperands>(body.data()));
+  }
+}
+
+Target::Outcome Target::fetch_send(Link& link, const Header& header, const Range& source) {
+  core::Responder& responder = qp_.responder();
+  const uint64_t end = std::max<uint64_t>(header.length, uint64_t{received_} + source.length);
+  if (const Outcome refusal = outcome_of(responder.claim_receive(end))) return refusal;
+
+  PeerMemory& peer = link.peer();
+  const Link::Lane lane(link, header.from_qp, source.key);
+  // A sender that has flushed the request has been told that its buffer is free.
+  const QpRecord& sender = peer.presence().qps[host::within_slot(header.from_qp)];
+  const core::RegionRecord* region = sender.status.load() != QpRecord::open_in(header.from_epoch)
+                                         ? nullptr
+                                         : peer.keys().find(source.key, sender.domain, source.iova,
+                                                            source.length, core::Right::local_read);
+  if (region == nullptr) return Refusal{Reason::bad_source};
+
+  peer.look_at(*region, view_);
+  uint64_t address = region->address_of(source.iova);
+  path_ = peer.tier_for(view_, address, source.length).value_or(host::Path::ring);
+  auto moved = PeerMemory::Moved::yes;
+  busy_.store(true, std::memory_order_relaxed);
+  const bool is_placed = responder.receive_buffers().for_each(
+      received_, source.length, core::Right::local_write, [&](std::byte* to, uint32_t size) {
+        moved = peer.read(view_, std::exchange(address, address + size), to, size);
+        return moved == PeerMemory::Moved::yes;
+      });
+  busy_.store(false, std::memory_order_relaxed);
+
+  if (is_placed) {
+    received_ += source.length;
+    return std::nullopt;
+  }
+  if (moved == PeerMemory::Moved::yes)
+    return outcome_of(responder.fail_receive(IBV_WC_LOC_PROT_ERR));
+  if (moved == PeerMemory::Moved::fault) return Refusal{Reason::bad_source};
+  link.publish_abilities();
+  return Refusal{Reason::unreachable};
+}
+
+Target::Outcome Target::write(const Header& header, const Range& rest,
+                              std::span<const std::byte> payload) {
+  if (payload.size() > rest.length) return outcome_of(Verdict::invalid_request);
+  std::byte* memory = nullptr;
+  Verdict verdict = qp_.responder().reach(Opcode::write, rest.key, rest.iova, rest.length, memory);
+  if (verdict == Verdict::accepted && header.flags.has_immediate) {
+    verdict = qp_.responder().claim_receive(0);
+  }
+  if (verdict == Verdict::accepted && !payload.empty()) {
+    copy_payload_in_order(memory, payload.data(), payload.size());
+  }
+  return outcome_of(verdict);
+}
+
+Target::Outcome Target::read(Link& link, const Header& header, const Range& rest) {
+  if (header.length > std::min(rest.length, ring_piece))
+    return outcome_of(Verdict::invalid_request);
+  std::byte* memory = nullptr;
+  const Verdict verdict =
+      qp_.responder().reach(Opcode::read, rest.key, rest.iova, rest.length, memory);
+  if (verdict == Verdict::accepted) {
+    Header answer = header.reply(Kind::fetched, header.sequence);
+    answer.length = header.immediate;
+    link.reply(answer, {memory, header.length});
+  }
+  return outcome_of(verdict);
+}
+
+Target::Outcome Target::atomic(Link& link, const Header& header, const Range& word,
+                               core::AtomicOperands operands) {
+  const Opcode opcode = header.kind == Kind::fetch_add ? Opcode::fetch_add : Opcode::compare_swap;
+  std::byte* memory = nullptr;
+  const Verdict verdict =
+      qp_.responder().reach(opcode, word.key, word.iova, sizeof(uint64_t), memory);
+  if (verdict == Verdict::accepted) {
+    const uint64_t before = core::execute_atomic(opcode, memory, operands);
+    link.reply(header.reply(Kind::fetched, header.sequence), std::as_bytes(std::span(&before, 1)));
+  }
+  return outcome_of(verdict);
+}
+
+}  // namespace farwire::shm

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "core/queue_pair.hpp"
+#include "transport/shm/link.hpp"
+
+namespace farwire::shm {
+
+// The receiving side of a connected QP: keeps its QpRecord current, and feeds the requests that
+// come by ring to the core's responder. Calls come with the QP's lock held.
+class Target {
+ public:
+  Target(core::QueuePair& qp, Presence& presence);
+  ~Target() { close(); }
+  Target(const Target&) = delete;
+  Target& operator=(const Target&) = delete;
+
+  Epoch epoch() const { return epoch_; }
+  void on_modified();
+  void on_receive_posted(uint32_t usable_length) {
+    const bool is_alone = qp_.receives().size() == 1;
+    credits_ = {credits_.posted + 1,
+                is_alone ? usable_length : std::min(credits_.shortest, usable_length)};
+    record_.credits.store(credits_, std::memory_order_release);
+  }
+  // Tells the peer to start nothing more. It needs only the engine lock.
+  void close() { record_.status.store(static_cast<uint16_t>(epoch_)); }
+
+  // With the engine lock held too.
+  void on_request(Link& link, const Header& header, std::span<const std::byte> body);
+  void forget_view() { view_ = {}; }
+
+ private:
+  using Outcome = std::optional<Refusal>;  // Empty for a request that was executed.
+
+  Outcome execute(Link& link, const Header& header, std::span<const std::byte> body);
+  Outcome fetch_send(Link& link, const Header& header, const Range& source);
+  Outcome write(const Header& header, const Range& rest, std::span<const std::byte> payload);
+  Outcome read(Link& link, const Header& header, const Range& rest);
+  Outcome atomic(Link& link, const Header& header, const Range& word,
+                 core::AtomicOperands operands);
+
+  core::QueuePair& qp_;
+  QpRecord& record_;
+  std::atomic<bool>& busy_;
+  Epoch epoch_;
+  QpRecord::Credits credits_{0, UINT32_MAX};
+  QpRecord::Executed executed_{};
+  uint32_t received_ = 0;  // Of the Send that is arriving.
+  host::Path path_ = host::Path::ring;
+  bool awaits_resend_ = false;
+  bool drops_message_ = false;
+  View view_;
+};
+
+}  // namespace farwire::shm
