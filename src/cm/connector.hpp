@@ -1,0 +1,95 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "base/error.hpp"
+#include "host/port_claim.hpp"
+
+// The seam between rdma_cm's identifiers and a protocol that makes connections. Every call, in
+// either direction, comes with the engine lock held.
+namespace farwire::cm {
+
+// The two ends of a connection, from this side.
+struct Path {
+  rdma_port_space space;
+  ibv_qp_type qp_type;
+  host::SocketAddress local;
+  host::SocketAddress remote;
+  ibv_mtu mtu;
+  uint8_t traffic_class;
+  uint8_t ack_timeout;
+};
+
+// What one side offers.
+struct Terms {
+  uint32_t qp_number;
+  uint32_t first_psn;
+  uint32_t queue_key;
+  uint8_t responder_resources;
+  uint8_t initiator_depth;
+  uint8_t retry_count;
+  uint8_t rnr_retry_count;  // For the other side's Sends.
+  bool flow_control;
+  bool has_srq;
+  std::span<const std::byte> private_data;  // Valid during the call.
+};
+
+// One attempt to connect, and the connection that comes of it. Destroying it rejects or
+// disconnects as its state requires.
+class Session {
+ public:
+  class Observer {
+   public:
+    virtual ~Observer() = default;
+    // The active side must go on to confirm() or reject(), unless the QP is UD.
+    virtual void on_accepted(const Terms& theirs) = 0;
+    // ESTABLISHED on the passive side; REJECTED, UNREACHABLE, DISCONNECTED or TIMEWAIT_EXIT.
+    virtual void on_event(rdma_cm_event_type type, int status,
+                          std::span<const std::byte> private_data) = 0;
+  };
+
+  virtual ~Session() = default;
+  virtual void observe(Observer& observer) = 0;
+
+  // These check a call before the caller changes its QP for it.
+  virtual Result<> can_accept(size_t private_size) const = 0;
+  virtual bool can_disconnect() const = 0;
+
+  virtual void accept(const Terms& ours) = 0;
+  virtual Result<> reject(std::span<const std::byte> private_data) = 0;
+  virtual Result<> confirm() = 0;
+  // Traffic has arrived, so the passive side need not wait for a confirmation.
+  virtual Result<> assume_confirmed() = 0;
+  virtual void disconnect() = 0;
+};
+
+// Takes requests at a port for as long as it lives.
+class Listener {
+ public:
+  class Observer {
+   public:
+    virtual ~Observer() = default;
+    virtual void on_request(std::unique_ptr<Session> session, const Path& path,
+                            const Terms& theirs) = 0;
+  };
+
+  virtual ~Listener() = default;
+};
+
+class Connector {
+ public:
+  virtual ~Connector() = default;
+  virtual Result<std::unique_ptr<Listener>> listen(const host::Binding& binding,
+                                                   const host::PortClaim& claim,
+                                                   Listener::Observer& observer) = 0;
+  virtual Result<std::unique_ptr<Session>> connect(const Path& path, const Terms& ours,
+                                                   Session::Observer& observer) = 0;
+};
+
+}  // namespace farwire::cm

@@ -1,0 +1,121 @@
+#pragma once
+
+#include <rdma/rdma_cma.h>
+
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "cm/channel.hpp"
+#include "cm/connector.hpp"
+#include "cm/manager.hpp"
+#include "core/queue_pair.hpp"
+
+namespace farwire::cm {
+
+// An rdma_cm_id. Its public calls take the engine lock themselves. Those that lead to an event
+// return at once; follow them with complete().
+//
+// identifier.cpp has its life and events, and the other identifier_*.cpp files one topic each.
+class Identifier final : public rdma_cm_id, Session::Observer, Listener::Observer {
+ public:
+  // With no channel the id is synchronous.
+  static Result<Identifier*> create(Manager& manager, Channel* channel, void* user_context,
+                                    rdma_port_space space, ibv_qp_type type);
+  static Identifier& from(rdma_cm_id* id) { return *static_cast<Identifier*>(id); }
+  ~Identifier() override;
+  void destroy();
+  Result<> migrate(Channel* target);
+  Result<> set_option(int level, int name, std::span<const std::byte> value);
+
+  core::Device& device() const { return manager_.device(); }
+  bool is_synchronous() const { return synchronous_; }
+  // For a synchronous id, waits for the event of the last call and leaves it in `event`.
+  Result<> complete();
+  // Readies a new id as the program takes its request. False if it had to be destroyed instead.
+  bool hand_over(const Event& request);
+
+  Result<> bind(const sockaddr* address);
+  Result<> resolve_address(const sockaddr* source, const sockaddr* destination);
+  Result<> resolve_route();
+  Result<> listen();
+
+  Result<> connect(const rdma_conn_param* parameters);
+  // These two say whether an event follows.
+  Result<bool> accept(const rdma_conn_param* parameters);
+  Result<bool> disconnect();
+  Result<> reject(std::span<const std::byte> private_data);
+  Result<> establish();
+  Result<> notify(ibv_event_type type);
+
+  Result<> create_qp(ibv_pd* domain, ibv_qp_init_attr& initial);
+  void destroy_qp();
+  Result<> create_srq(ibv_pd* domain, ibv_srq_init_attr& initial);
+  void destroy_srq();
+  // Fills in the attributes for the state that `attributes` names, and returns their mask.
+  Result<int> qp_attributes(ibv_qp_attr& attributes);
+
+  // What rdma_get_request gives each new id of a listener from rdma_create_ep.
+  std::optional<ibv_qp_init_attr>& qp_template() { return qp_template_; }
+
+ private:
+  enum class Stage : uint8_t { idle, bound, listening, address_resolved, route_resolved, session };
+
+  Identifier(Manager& manager, std::shared_ptr<Channel> events, bool synchronous);
+  std::unique_ptr<Event> make_event(rdma_cm_event_type type, int status);
+  void raise(std::unique_ptr<Event> raised);
+  void move_to(const std::shared_ptr<Channel>& target);
+  void close();
+  void acknowledge_held_event();
+
+  Result<> bind_locked(host::SocketAddress address, bool may_listen);
+  Result<> claim_port(const host::SocketAddress& address);
+  host::Binding binding_at(const host::SocketAddress& address) const;
+  void attach_device();
+  void publish_addresses();
+  void publish_route();
+
+  Result<Terms> offer(const rdma_conn_param* parameters, uint8_t default_resources,
+                      uint8_t default_depth) const;
+  void take_terms(const Terms& theirs);
+  std::unique_ptr<Event> make_offer_event(rdma_cm_event_type type, const Terms& theirs);
+  void on_request(std::unique_ptr<Session> session, const Path& path, const Terms& theirs) override;
+  void on_accepted(const Terms& theirs) override;
+  void on_event(rdma_cm_event_type type, int status,
+                std::span<const std::byte> private_data) override;
+
+  Result<core::ProtectionDomain*> domain_for(ibv_pd* domain);
+  Result<> create_queue(ibv_cq*& queue, ibv_comp_channel*& events, uint32_t depth);
+  void destroy_queue(ibv_cq*& queue, ibv_comp_channel*& events);
+  ibv_ah_attr address_vector() const;
+  Result<int> qp_attributes_locked(ibv_qp_attr& attributes, ibv_qp_type type) const;
+  Result<> move_qp(core::QueuePair& managed, std::initializer_list<ibv_qp_state> states) const;
+  core::QueuePair* managed_qp() const;
+  void fail_qp() const;
+
+  Manager& manager_;
+  std::shared_ptr<Channel> channel_;
+  core::EventDebt debt_;
+  bool synchronous_;
+  Stage stage_ = Stage::idle;
+
+  Path path_;
+  ibv_sa_path_rec path_record_{};
+  bool reuse_address_ = false;
+  bool ipv6_only_ = false;
+  bool has_own_ack_timeout_ = false;
+  bool has_ephemeral_port_ = false;
+  std::optional<host::PortClaim> claim_;
+  std::unique_ptr<Listener> listener_;
+  std::optional<ibv_qp_init_attr> qp_template_;
+
+  std::unique_ptr<Session> session_;
+  Terms ours_{};
+  std::optional<Terms> theirs_;
+  // The QP that `qp` named when the program last called. It may have destroyed that since.
+  const ibv_qp* managed_ = nullptr;
+  uint32_t managed_number_ = 0;
+  bool is_over_ = false;  // DISCONNECTED or a failure has been raised.
+};
+
+}  // namespace farwire::cm

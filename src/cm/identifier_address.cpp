@@ -1,0 +1,190 @@
+#include <arpa/inet.h>
+
+#include "base/log.hpp"
+#include "cm/identifier.hpp"
+
+namespace farwire::cm {
+namespace {
+
+using host::IpAddress;
+using host::SocketAddress;
+
+Result<SocketAddress> address_from(const sockaddr* address) {
+  if (address == nullptr) return fail(EINVAL, "no address was given");
+  if (const auto known = SocketAddress::from(address)) return *known;
+  return fail(address->sa_family == AF_IB ? EAFNOSUPPORT : EINVAL,
+              "address family {} is neither IPv4 nor IPv6", address->sa_family);
+}
+
+bool has_only_loopback(const host::Network& network) {
+  return std::all_of(network.interfaces.begin(), network.interfaces.end(), [](const auto& known) {
+    return known.loopback || !known.up || known.addresses.empty();
+  });
+}
+
+}  // namespace
+
+host::Binding Identifier::binding_at(const SocketAddress& address) const {
+  return {static_cast<uint16_t>(ps), address.ip, address.port, ipv6_only_};
+}
+
+Result<> Identifier::bind(const sockaddr* address) {
+  auto wanted = address_from(address);
+  if (!wanted) return pass_on(wanted);
+  const Lock lock(device().engine_lock());
+  return bind_locked(*wanted, true);
+}
+
+Result<> Identifier::bind_locked(SocketAddress address, bool may_listen) {
+  if (stage_ != Stage::idle) return fail(EINVAL, "the id is bound already");
+  const bool is_wildcard = address.ip.is_wildcard();
+  const host::Network& network = device().network_knowing(address.ip);
+  if (!is_wildcard && !network.owns(address.ip)) {
+    return fail(EADDRNOTAVAIL, "{} is not an address of this host", address.ip.text());
+  }
+  // libfabric lists nothing but loopback if binding to it gives a device, and fails on a host with
+  // no other address if it does not.
+  const bool has_device = !is_wildcard && (!address.ip.is_loopback() || has_only_loopback(network));
+
+  if (address.port != 0) {
+    if (auto claimed = claim_port(address); !claimed) return claimed;
+    // Others may share the port until one of them listens.
+    if (reuse_address_) claim_.reset();
+  } else {
+    // A port that a program has asked for by number can lie in our block.
+    for (bool is_free = false; !is_free;) {
+      auto port = manager_.ports().take();
+      if (!port) return pass_on(port);
+      address.port = *port;
+      auto claimed = may_listen ? claim_port(address) : Result<>();
+      is_free = claimed.has_value();
+      if (!is_free && claimed.error().code != EADDRINUSE) {
+        manager_.ports().give_back(*port);
+        return claimed;
+      }
+    }
+    has_ephemeral_port_ = true;
+  }
+  path_.local = address;
+  stage_ = Stage::bound;
+  if (has_device) attach_device();
+  publish_addresses();
+  return {};
+}
+
+Result<> Identifier::claim_port(const SocketAddress& address) {
+  auto claim = host::PortClaim::take(binding_at(address), device().network_knowing(address.ip));
+  if (!claim) return pass_on(claim);
+  claim_ = std::move(*claim);
+  return {};
+}
+
+Result<> Identifier::listen() {
+  const Lock lock(device().engine_lock());
+  if (stage_ == Stage::listening) return {};
+  if (stage_ == Stage::idle) {
+    if (auto bound = bind_locked({AF_INET, IpAddress::wildcard(true)}, true); !bound) return bound;
+  }
+  if (stage_ != Stage::bound) return fail(EINVAL, "the id is in use for a connection");
+  // Options may have changed since the bind.
+  if (path_.local.ip == IpAddress::wildcard(false)) claim_.reset();
+  if (!claim_) {
+    if (auto claimed = claim_port(path_.local); !claimed) return claimed;
+  }
+  auto listener = manager_.connector().listen(binding_at(path_.local), *claim_, *this);
+  if (!listener) return pass_on(listener);
+  listener_ = std::move(*listener);
+  stage_ = Stage::listening;
+  return {};
+}
+
+Result<> Identifier::resolve_address(const sockaddr* source, const sockaddr* destination) {
+  auto remote = address_from(destination);
+  if (!remote) return pass_on(remote);
+  const bool is_ipv4 = remote->ip.is_ipv4();
+  const Lock lock(device().engine_lock());
+  if (stage_ > Stage::bound) return fail(EINVAL, "the id is listening or resolved already");
+
+  Result<SocketAddress> local = SocketAddress{remote->family, IpAddress::wildcard(is_ipv4)};
+  if (stage_ == Stage::bound) {
+    local = path_.local;
+  } else if (source != nullptr && source->sa_family != AF_UNSPEC) {
+    local = address_from(source);
+  }
+  if (!local) return pass_on(local);
+  if (local->family != remote->family) {
+    return fail(EINVAL, "{} and {} are of different families", local->text(), remote->text());
+  }
+  if (stage_ == Stage::idle) {
+    if (auto bound = bind_locked(*local, false); !bound) return bound;
+  }
+
+  const bool has_source = !path_.local.ip.is_wildcard();
+  if (remote->ip.is_wildcard()) {
+    remote->ip = has_source ? path_.local.ip : IpAddress::loopback(is_ipv4);
+  }
+  if (!device().network_knowing(remote->ip).owns(remote->ip)) {
+    warn("cannot resolve an address: {}",
+         device().why_unreachable({.gid = remote->ip, .global = true}));
+    raise(make_event(RDMA_CM_EVENT_ADDR_ERROR, -EHOSTUNREACH));
+    return {};
+  }
+  if (!has_source) {
+    path_.local.ip = remote->ip.is_loopback() ? IpAddress::loopback(is_ipv4) : remote->ip;
+    path_.local.scope = remote->scope;
+  }
+  path_.remote = *remote;
+  stage_ = Stage::address_resolved;
+  attach_device();
+  publish_addresses();
+  raise(make_event(RDMA_CM_EVENT_ADDR_RESOLVED, 0));
+  return {};
+}
+
+Result<> Identifier::resolve_route() {
+  const Lock lock(device().engine_lock());
+  if (stage_ != Stage::address_resolved) return fail(EINVAL, "resolve the address first, and once");
+  stage_ = Stage::route_resolved;
+  publish_route();
+  raise(make_event(RDMA_CM_EVENT_ROUTE_RESOLVED, 0));
+  return {};
+}
+
+void Identifier::attach_device() {
+  verbs = &manager_.context().context;
+  port_num = core::limits::port;
+}
+
+void Identifier::publish_addresses() {
+  route.addr.src_storage = path_.local.storage();
+  if (verbs == nullptr) return;
+  route.addr.addr.ibaddr.sgid = core::to_gid(path_.local.ip);
+  route.addr.addr.ibaddr.pkey = htons(host::PortIdentity::pkey);
+  if (path_.remote.family == AF_UNSPEC) return;
+  route.addr.dst_storage = path_.remote.storage();
+  route.addr.addr.ibaddr.dgid = core::to_gid(path_.remote.ip);
+}
+
+void Identifier::publish_route() {
+  constexpr uint8_t exactly = 2;
+  const ibv_ah_attr vector = address_vector();
+  path_record_ = {.dgid = route.addr.addr.ibaddr.dgid,
+                  .sgid = route.addr.addr.ibaddr.sgid,
+                  .dlid = htons(vector.dlid),
+                  .slid = htons(device().identity().lid),
+                  .hop_limit = vector.grh.hop_limit,
+                  .traffic_class = path_.traffic_class,
+                  .reversible = 1,
+                  .numb_path = 1,
+                  .pkey = route.addr.addr.ibaddr.pkey,
+                  .mtu_selector = exactly,
+                  .mtu = static_cast<uint8_t>(path_.mtu),
+                  .rate_selector = exactly,
+                  .rate = IBV_RATE_100_GBPS,
+                  .packet_life_time_selector = exactly,
+                  .packet_life_time = static_cast<uint8_t>(std::max(path_.ack_timeout - 1, 0))};
+  route.path_rec = &path_record_;
+  route.num_paths = 1;
+}
+
+}  // namespace farwire::cm

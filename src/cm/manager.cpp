@@ -1,0 +1,31 @@
+#include "cm/manager.hpp"
+
+#include "cm/identifier.hpp"
+
+namespace farwire::cm {
+
+Manager::Manager(core::Context& context, std::unique_ptr<Connector> connector)
+    : context_(context), connector_(std::move(connector)) {}
+
+Manager::~Manager() = default;
+
+Result<core::ProtectionDomain*> Manager::default_domain() {
+  const Lock lock(domain_lock_);
+  if (domain_ != nullptr) return domain_;
+  auto domain = core::ProtectionDomain::create(context_);
+  if (domain) {
+    // Other ids will be given it, so a program that frees it gets EBUSY.
+    const Lock engine(device().engine_lock());
+    domain_use_.emplace(domain_ = *domain);
+  }
+  return domain;
+}
+
+Identifier& Manager::add(std::unique_ptr<Identifier> id) {
+  const Identifier* key = id.get();
+  return *identifiers_.emplace(key, std::move(id)).first->second;
+}
+
+void Manager::erase(const Identifier& id) { identifiers_.erase(&id); }
+
+}  // namespace farwire::cm

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+
+#include "cm/connector.hpp"
+#include "core/context.hpp"
+
+namespace farwire::cm {
+
+class Identifier;
+
+// What the rdma_cm identifiers of a process share. It lasts as long as the process.
+class Manager {
+ public:
+  Manager(core::Context& context, std::unique_ptr<Connector> connector);
+  ~Manager();
+
+  core::Context& context() const { return context_; }
+  core::Device& device() const { return context_.device(); }
+  // For a QP or SRQ that is made without one. Hold no lock.
+  Result<core::ProtectionDomain*> default_domain();
+
+  // These need the engine lock.
+  Connector& connector() const { return *connector_; }
+  host::EphemeralPorts& ports() { return ports_; }
+  Identifier& add(std::unique_ptr<Identifier> id);
+  void erase(const Identifier& id);
+
+ private:
+  core::Context& context_;
+  std::unique_ptr<Connector> connector_;
+  host::EphemeralPorts ports_;
+  std::unordered_map<const Identifier*, std::unique_ptr<Identifier>> identifiers_;
+  Mutex domain_lock_;
+  core::ProtectionDomain* domain_ = nullptr;
+  std::optional<core::Use<core::ProtectionDomain>> domain_use_;
+};
+
+}  // namespace farwire::cm
