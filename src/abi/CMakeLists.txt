@@ -1,1 +1,44 @@
+# The engine holds all state, and exports each call with the prefix farwire_.
+add_library(farwire_engine SHARED
+  boundary.cpp
+  rdmacm/entry_points.cpp
+  verbs/data_path.cpp
+  verbs/devices.cpp
+  verbs/objects.cpp)
+set_target_properties(farwire_engine PROPERTIES OUTPUT_NAME farwire-engine
+                      LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/engine.map)
+target_link_libraries(farwire_engine PRIVATE farwire_device)
+target_link_options(farwire_engine PRIVATE
+                    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/engine.map)
+farwire_guest_library(farwire_engine)
+
+# A facade gives those calls their usual names and versions, under the SONAME of rdma-core's
+# library, and has the calls that need no engine.
+function(farwire_facade name map)
+  add_library(farwire_${name} SHARED ${ARGN})
+  set_target_properties(farwire_${name} PROPERTIES OUTPUT_NAME ${name} SOVERSION 1
+                        CXX_VISIBILITY_PRESET default LINK_DEPENDS ${map})
+  target_include_directories(farwire_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_compile_options(farwire_${name} PRIVATE -fno-exceptions -fasynchronous-unwind-tables)
+  target_link_libraries(farwire_${name} PRIVATE farwire_engine)
+  target_link_options(farwire_${name} PRIVATE LINKER:--version-script=${map})
+  farwire_guest_library(farwire_${name})
+endfunction()
+
+# Provider libraries such as libmlx5 need the private version of their own rdma-core release.
+set(private_versions "")
+set(private_releases "")
+foreach(release RANGE 22 99)
+  string(APPEND private_versions "IBVERBS_PRIVATE_${release} {};\n")
+  string(APPEND private_releases "FARWIRE_RELEASE(${release})\n")
+endforeach()
+configure_file(verbs/libibverbs.map.in libibverbs.map @ONLY)
+file(CONFIGURE OUTPUT private_releases.inc CONTENT "${private_releases}")
+
+farwire_facade(ibverbs ${CMAKE_CURRENT_BINARY_DIR}/libibverbs.map
+               verbs/facade.cpp verbs/helpers.cpp verbs/kernel_structures.cpp verbs/unsupported.cpp)
+target_include_directories(farwire_ibverbs PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+farwire_facade(rdmacm ${CMAKE_CURRENT_SOURCE_DIR}/rdmacm/librdmacm.map
+               rdmacm/facade.cpp rdmacm/unsupported.cpp)
+
 add_subdirectory(discovery)

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cxxabi.h>
+
+#include <new>
+#include <type_traits>
+
+#include "base/cancellation.hpp"
+#include "base/error.hpp"
+
+// Turns a Result into each return convention of the manual pages. No exception passes, apart from
+// thread cancellation in the calls that block.
+namespace farwire::abi {
+
+// Sets errno, and prints the cause if the user asked for that.
+void report(const char* call, const Error& error) noexcept;
+Failure inherited_failure();
+
+// For a body that waits for an event, and so can be cancelled.
+template <class Body>
+auto run_cancellable(const char* call, Body body) -> decltype(body()) {
+  auto result = [&]() -> decltype(body()) {
+    try {
+      return body();
+    } catch (const __cxxabiv1::__forced_unwind&) {
+      throw;  // Swallowing it would abort the process.
+    } catch (const std::bad_alloc&) {
+      return Failure(Error{ENOMEM, "out of memory"});
+    } catch (...) {
+      return Failure(Error{EIO, "internal error"});
+    }
+  }();
+  if (!result) report(call, result.error());
+  return result;
+}
+
+template <class Body>
+auto run(const char* call, Body body) -> decltype(body()) {
+  const NoCancellation no_cancellation;
+  return run_cancellable(call, body);
+}
+
+template <class T>
+int zero_or_errno(const Result<T>& result) {
+  return result ? 0 : result.error().code;
+}
+template <class T>
+int zero_or_minus_one(const Result<T>& result) {
+  return result ? 0 : -1;
+}
+template <class T>
+T* pointer_or_null(const Result<T*>& result) {
+  return result ? *result : nullptr;
+}
+
+// Gives `body` the object, unless it is null or came through a fork.
+template <class Object, class Body>
+auto with(Object* object, Body body) -> decltype(body(*object)) {
+  if (object == nullptr) return fail(EINVAL, "the handle is null");
+  if (object->device().is_inherited()) return inherited_failure();
+  return body(*object);
+}
+
+template <class Object, class Body>
+auto run_on(const char* call, Object* object, Body body) {
+  return run(call, [&] { return with(object, body); });
+}
+
+// The child of a fork may tidy up its parent's objects on its way out. That does nothing.
+template <class Object, class Body>
+Result<> run_destroy(const char* call, Object* object, Body body) {
+  if (object != nullptr && object->device().is_inherited()) return {};
+  return run_on(call, object, [&](Object& doomed) -> Result<> {
+    if constexpr (std::is_void_v<decltype(body(doomed))>) {
+      body(doomed);
+      return {};
+    } else {
+      return body(doomed);
+    }
+  });
+}
+
+}  // namespace farwire::abi

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "core/address_handle.hpp"
+#include "core/memory_region.hpp"
+#include "core/queue_pair.hpp"
+
+namespace farwire::abi {
+
+// The object behind each handle. Null stays null.
+inline core::Context* object(ibv_context* handle) {
+  return handle != nullptr ? &core::Context::from(handle) : nullptr;
+}
+inline auto* object(ibv_pd* handle) { return static_cast<core::ProtectionDomain*>(handle); }
+inline auto* object(ibv_mr* handle) { return static_cast<core::MemoryRegion*>(handle); }
+inline auto* object(ibv_comp_channel* handle) {
+  return static_cast<core::CompletionChannel*>(handle);
+}
+inline auto* object(ibv_cq* handle) { return static_cast<core::CompletionQueue*>(handle); }
+inline auto* object(ibv_srq* handle) { return static_cast<core::SharedReceiveQueue*>(handle); }
+inline auto* object(ibv_qp* handle) { return static_cast<core::QueuePair*>(handle); }
+inline auto* object(ibv_ah* handle) { return static_cast<core::AddressHandle*>(handle); }
+
+// Fills the tables that the inline calls of verbs.h go through. A null slot means unsupported.
+void fill_tables(verbs_context& context);
+void fill_data_path(ibv_context_ops& table);
+
+}  // namespace farwire::abi

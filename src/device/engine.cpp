@@ -1,0 +1,128 @@
+#include "device/engine.hpp"
+
+#include <pthread.h>
+
+#include "base/cancellation.hpp"
+#include "base/log.hpp"
+#include "cm/ib_connector.hpp"
+
+namespace farwire {
+namespace {
+
+Mutex creation_lock;
+Engine* latest = nullptr;
+bool latest_is_ours = false;
+std::atomic<bool> verbose{false};
+
+template <size_t Size>
+void set_text(char (&field)[Size], const std::string& text) {  // NOLINT(modernize-avoid-c-arrays)
+  text.copy(field, Size - 1);
+}
+
+}  // namespace
+
+Engine::Engine(std::unique_ptr<core::Device> device,
+               std::unique_ptr<shm::ShmTransport> shared_memory)
+    : device_(std::move(device)), shared_memory_(std::move(shared_memory)), inherited_(latest) {
+  const std::string& name = device_->settings().device_name;
+  handle_.node_type = IBV_NODE_CA;
+  handle_.transport_type = IBV_TRANSPORT_IB;
+  set_text(handle_.name, name);
+  set_text(handle_.dev_name, "uverbs0");
+  set_text(handle_.dev_path, "/sys/class/infiniband_verbs/uverbs0");
+  set_text(handle_.ibdev_path, "/sys/class/infiniband/" + name);
+}
+
+Result<Engine*> Engine::create() {
+  auto device = Settings::from_environment().and_then(core::Device::create);
+  if (!device) return pass_on(device);
+  auto shared_memory = shm::ShmTransport::create(**device);
+  if (!shared_memory) return pass_on(shared_memory);
+  if (latest == nullptr) {
+    errno = pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+    if (errno != 0) return fail_errno("cannot prepare for fork");
+  }
+  return new Engine(std::move(*device), std::move(*shared_memory));
+}
+
+Result<Engine*> Engine::get() {
+  const Lock lock(creation_lock);
+  if (latest_is_ours) return latest;
+  auto engine = create();
+  if (engine) {
+    latest = *engine;
+    latest_is_ours = true;
+    verbose = latest->device_->settings().verbose;
+  } else {
+    // Most programs would only report that they found no device.
+    warn("there is no device: {}", engine.error().cause);
+  }
+  return engine;
+}
+
+bool Engine::is_verbose() { return verbose; }
+
+Result<core::Context*> Engine::open_context(FillTables fill_tables) {
+  const Lock lock(device_->engine_lock());
+  return open_context_locked(fill_tables);
+}
+
+Result<core::Context*> Engine::open_context_locked(FillTables fill_tables) {
+  auto context = core::Context::open(*device_);
+  if (!context) return pass_on(context);
+  (*context)->context.device = &handle_;
+  fill_tables(**context);
+  return contexts_.emplace_back(std::move(*context)).get();
+}
+
+void Engine::close_context(core::Context& context) {
+  {
+    // Some programs close the context that rdma_cm gave them, which its other ids still use.
+    const Lock lock(device_->engine_lock());
+    if (manager_ && &manager_->context() == &context) return;
+  }
+  context.destroy_all();
+  const Lock lock(device_->engine_lock());
+  std::erase_if(contexts_, [&](const auto& known) { return known.get() == &context; });
+}
+
+Result<cm::Manager*> Engine::connection_manager(FillTables fill_tables) {
+  const Lock lock(device_->engine_lock());
+  if (!manager_) {
+    auto context = open_context_locked(fill_tables);
+    if (!context) return pass_on(context);
+    manager_ =
+        std::make_unique<cm::Manager>(**context, std::make_unique<cm::IbConnector>(*device_));
+  }
+  return manager_.get();
+}
+
+void Engine::before_fork() {
+  creation_lock.lock();
+  if (!latest_is_ours) return;
+  const NoCancellation no_cancellation;
+  latest->device_->engine_lock().lock();
+  if (auto* sharing = latest->shared_memory_->page_sharing()) sharing->before_fork();
+}
+
+void Engine::after_fork_in_parent() {
+  if (latest_is_ours) {
+    const NoCancellation no_cancellation;
+    if (auto* sharing = latest->shared_memory_->page_sharing()) sharing->after_fork_in_parent();
+    latest->device_->engine_lock().unlock();
+  }
+  creation_lock.unlock();
+}
+
+void Engine::after_fork_in_child() {
+  if (latest_is_ours) {
+    // First of all: until then, some of the heap may still be the parent's too.
+    if (auto* sharing = latest->shared_memory_->page_sharing()) sharing->after_fork_in_child();
+    latest->device_->mark_inherited();
+    latest_is_ours = false;
+    Descriptor::close_all_after_fork();
+  }
+  creation_lock.unlock();
+}
+
+}  // namespace farwire

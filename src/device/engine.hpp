@@ -1,0 +1,48 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <memory>
+#include <vector>
+
+#include "cm/manager.hpp"
+#include "core/context.hpp"
+#include "transport/shm/shm_transport.hpp"
+
+namespace farwire {
+
+// The process's one device, put together from the settings on first use and never taken apart.
+// The child of a fork leaves its parent's engine alone, and makes its own if it wants one.
+class Engine {
+ public:
+  // Gives a new context the function tables that the inline calls of verbs.h go through.
+  using FillTables = void (*)(verbs_context& context);
+
+  static Result<Engine*> get();
+  // Whether the settings ask for the cause of each failed call.
+  static bool is_verbose();
+
+  ibv_device& handle() { return handle_; }
+  core::Device& device() { return *device_; }
+  Result<core::Context*> open_context(FillTables fill_tables);
+  void close_context(core::Context& context);
+  Result<cm::Manager*> connection_manager(FillTables fill_tables);
+
+ private:
+  Engine(std::unique_ptr<core::Device> device, std::unique_ptr<shm::ShmTransport> shared_memory);
+  static Result<Engine*> create();
+  Result<core::Context*> open_context_locked(FillTables fill_tables);
+
+  static void before_fork();
+  static void after_fork_in_parent();
+  static void after_fork_in_child();
+
+  ibv_device handle_{};
+  std::unique_ptr<core::Device> device_;
+  std::unique_ptr<shm::ShmTransport> shared_memory_;
+  std::vector<std::unique_ptr<core::Context>> contexts_;
+  std::unique_ptr<cm::Manager> manager_;
+  const Engine* inherited_ = nullptr;  // Keeps a parent's engine from looking like a leak.
+};
+
+}  // namespace farwire
