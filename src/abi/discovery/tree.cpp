@@ -40,6 +40,7 @@ void add_port(Tree& tree, const std::string& port, const PortIdentity& identity)
   tree.add_file(port + "/phys_state", "5: LinkUp");
   tree.add_file(port + "/link_layer", "InfiniBand");
   tree.add_file(port + "/lid", format("{:#x}", identity.lid));
+  tree.add_file(port + "/sm_lid", format("{:#x}", identity.lid));
   tree.add_file(port + "/lid_mask_count", "0");
   tree.add_file(port + "/pkeys/0", format("{:#06x}", PortIdentity::pkey));
   for (size_t index = 0; index < PortIdentity::gid_table_length; ++index) {
