@@ -1,0 +1,52 @@
+# These run other people's programs, which are not built with our sanitizers.
+if(FARWIRE_SANITIZE)
+  return()
+endif()
+
+# A user's programs are built against the system's libraries and know nothing of farwire.
+find_library(SYSTEM_IBVERBS ibverbs REQUIRED)
+find_library(SYSTEM_RDMACM rdmacm REQUIRED)
+set(programs ${CMAKE_CURRENT_BINARY_DIR}/programs)
+
+# user_program(NAME SOURCE [FLAGS flag...] [LIBRARIES library...])
+function(user_program name source)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "FLAGS;LIBRARIES")
+  add_executable(user-${name} programs/${source})
+  target_compile_definitions(user-${name} PRIVATE _GNU_SOURCE)
+  target_compile_options(user-${name} PRIVATE ${arg_FLAGS})
+  target_link_options(user-${name} PRIVATE ${arg_FLAGS})
+  target_link_libraries(user-${name} PRIVATE ${arg_LIBRARIES} Threads::Threads)
+  set_target_properties(user-${name} PROPERTIES OUTPUT_NAME ${name}
+                        RUNTIME_OUTPUT_DIRECTORY ${programs})
+endfunction()
+
+set(rdma ${SYSTEM_RDMACM} ${SYSTEM_IBVERBS})
+user_program(load load.c LIBRARIES ${CMAKE_DL_LIBS})
+user_program(forbid-copies forbid_copies.c)
+user_program(browse browse.c FLAGS -D_FORTIFY_SOURCE=2)
+user_program(browse-asan browse.c FLAGS -fsanitize=address)
+user_program(browse-tsan browse.c FLAGS -fsanitize=thread)
+user_program(transfer transfer.c LIBRARIES ${rdma})
+user_program(transfer-asan transfer.c FLAGS -fsanitize=address LIBRARIES ${rdma})
+user_program(transfer-tsan transfer.c FLAGS -fsanitize=thread LIBRARIES ${rdma})
+
+function(client_test module network)
+  add_test(NAME clients.${module}.${network}
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-installed ${PROJECT_BINARY_DIR} ${network}
+                   ${module}_test)
+  set_tests_properties(clients.${module}.${network} PROPERTIES LABELS clients SKIP_RETURN_CODE 77
+                       TIMEOUT 600)
+endfunction()
+
+client_test(stock veth)
+client_test(stock loopback)
+client_test(launcher loopback)
+client_test(inspection veth)
+client_test(discovery veth)
+client_test(loading veth)
+
+add_test(NAME clients.abi
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-abi ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}
+                 ${PROJECT_SOURCE_DIR}/../shared/abi)
+add_test(NAME scripts.layers COMMAND python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/layers_test.py -v)
+set_tests_properties(clients.abi scripts.layers PROPERTIES LABELS clients SKIP_RETURN_CODE 77)
