@@ -45,10 +45,9 @@ Finding device(const Settings& settings, const Result<host::Network>& network) {
     return {Verdict::broken, identity.error().cause,
             network ? "Choose another with --interface." : "Let the program use netlink sockets."};
   }
-  return {Verdict::ok,
-          format("{} on {}, LID {}, GID {}; wire {}, tier {}", settings.device_name,
-                 identity->interface_name, identity->lid, identity->gids[1].ip.text(),
-                 name_of(settings.wire), name_of(settings.shm_tier))};
+  return {Verdict::ok, format("{} on {}, LID {}, GID {}; wire {}, tier {}", settings.device_name,
+                              identity->interface_name, identity->lid, identity->gids[1].ip.text(),
+                              name_of(settings.wire), name_of(settings.shm_tier))};
 }
 
 Finding interfaces(const Result<host::Network>& network) {
