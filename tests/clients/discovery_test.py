@@ -19,6 +19,10 @@ class C(TestCase):
             with self.subTest(program):
                 self.assertEqual(self.output([*RUN, *sanitized(program)]), "found farwire0\n")
 
+    def test_the_same_under_a_malloc_that_opens_files_as_it_starts(self):
+        text = self.output([*RUN, PROGRAMS / "browse"], LD_PRELOAD="libjemalloc.so.2")
+        self.assertEqual(text, "found farwire0\n")
+
 
 class Shell(TestCase):
     def check(self, script, expected):
