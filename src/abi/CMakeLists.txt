@@ -12,6 +12,14 @@ target_link_options(farwire_engine PRIVATE
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/engine.map)
 farwire_guest_library(farwire_engine)
 
+# The data path crosses several files for each message.
+include(CheckIPOSupported)
+check_ipo_supported(RESULT has_ipo LANGUAGES CXX)
+if(has_ipo AND NOT FARWIRE_SANITIZE)
+  set_target_properties(farwire_core farwire_shm farwire_engine PROPERTIES
+                        INTERPROCEDURAL_OPTIMIZATION_RELEASE ON)
+endif()
+
 # A facade gives those calls their usual names and versions, under the SONAME of rdma-core's
 # library, and has the calls that need no engine.
 function(farwire_facade name map)

@@ -56,6 +56,7 @@ void Identifier::close() {
   listener_.reset();
   session_.reset();
   claim_.reset();
+  manager_.shared_ports().erase(this);
   for (const auto& entry : channel_->events().withdraw_if(
            [&](const Channel::Queue::Entry& queued) { return queued.debt == &debt_; })) {
     if (entry.event->listen_id == nullptr) continue;

@@ -69,7 +69,7 @@ class Identifier final : public rdma_cm_id, Session::Observer, Listener::Observe
   void acknowledge_held_event();
 
   Result<> bind_locked(host::SocketAddress address, bool may_listen);
-  Result<> claim_port(const host::SocketAddress& address);
+  Result<> claim_port(const host::SocketAddress& address, bool shares);
   host::Binding binding_at(const host::SocketAddress& address) const;
   void attach_device();
   void publish_addresses();

@@ -47,16 +47,14 @@ Result<> Identifier::bind_locked(SocketAddress address, bool may_listen) {
   const bool has_device = !is_wildcard && (!address.ip.is_loopback() || has_only_loopback(network));
 
   if (address.port != 0) {
-    if (auto claimed = claim_port(address); !claimed) return claimed;
-    // Others may share the port until one of them listens.
-    if (reuse_address_) claim_.reset();
+    if (auto claimed = claim_port(address, reuse_address_); !claimed) return claimed;
   } else {
     // A port that a program has asked for by number can lie in our block.
     for (bool is_free = false; !is_free;) {
       auto port = manager_.ports().take();
       if (!port) return pass_on(port);
       address.port = *port;
-      auto claimed = may_listen ? claim_port(address) : Result<>();
+      auto claimed = may_listen ? claim_port(address, false) : Result<>();
       is_free = claimed.has_value();
       if (!is_free && claimed.error().code != EADDRINUSE) {
         manager_.ports().give_back(*port);
@@ -65,6 +63,11 @@ Result<> Identifier::bind_locked(SocketAddress address, bool may_listen) {
     }
     has_ephemeral_port_ = true;
   }
+  // Others may share the port until one of them listens.
+  if (reuse_address_) {
+    manager_.shared_ports().emplace(this, binding_at(address));
+    claim_.reset();
+  }
   path_.local = address;
   stage_ = Stage::bound;
   if (has_device) attach_device();
@@ -72,7 +75,12 @@ Result<> Identifier::bind_locked(SocketAddress address, bool may_listen) {
   return {};
 }
 
-Result<> Identifier::claim_port(const SocketAddress& address) {
+Result<> Identifier::claim_port(const SocketAddress& address, bool shares) {
+  for (const auto& [id, shared] : manager_.shared_ports()) {
+    if (!shares && id != this && shared.overlaps(binding_at(address))) {
+      return fail(EADDRINUSE, "another id is bound to port {}", address.port);
+    }
+  }
   auto claim = host::PortClaim::take(binding_at(address), device().network_knowing(address.ip));
   if (!claim) return pass_on(claim);
   claim_ = std::move(*claim);
@@ -89,7 +97,7 @@ Result<> Identifier::listen() {
   // Options may have changed since the bind.
   if (path_.local.ip == IpAddress::wildcard(false)) claim_.reset();
   if (!claim_) {
-    if (auto claimed = claim_port(path_.local); !claimed) return claimed;
+    if (auto claimed = claim_port(path_.local, false); !claimed) return claimed;
   }
   auto listener = manager_.connector().listen(binding_at(path_.local), *claim_, *this);
   if (!listener) return pass_on(listener);

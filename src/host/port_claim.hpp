@@ -23,6 +23,9 @@ struct Binding {
     if (!ip.is_wildcard()) return ip == address;
     return ip.is_ipv4() == address.is_ipv4() || (!ip.is_ipv4() && !ipv6_only);
   }
+  bool overlaps(const Binding& other) const {
+    return space == other.space && port == other.port && (covers(other.ip) || other.covers(ip));
+  }
 };
 
 // Keeps every other claim that would overlap from being made, in any process.

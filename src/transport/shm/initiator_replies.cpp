@@ -42,19 +42,17 @@ Initiator::Step Initiator::find_peer() {
     await_resume();
     return Step::held_up;
   }
-  offset_ = 0;
-  begun_ = false;
-  fetching_ = 0;
   const bool is_alive = state == Link::State::open && !link_->peer_has_died();
   if (is_alive && meet_peer()) return Step::more;
 
   if (!qp().is_reliable()) {
     qp().complete_lost_send();
-    ++next_;
+    start_from_oldest();
     return Step::more;
   }
+  // If some of the request has left, the reason why the peer closed may still be on its way.
   const Instant now = Clock::now();
-  if (!is_alive || peer_wait_.waited(now) >= core::retry_patience(qp().attributes())) {
+  if ((!is_alive && !begun_) || peer_wait_.waited(now) >= core::retry_patience(qp().attributes())) {
     return fail_in_turn(IBV_WC_RETRY_EXC_ERR);
   }
   retry_at(peer_wait_.next_look(now));
@@ -62,7 +60,6 @@ Initiator::Step Initiator::find_peer() {
 }
 
 bool Initiator::meet_peer() {
-  peer_status_ = 0;
   peer_ = &link_->peer().presence().qps[host::within_slot(peer_qp_)];
   const uint32_t status = peer_->status.load();
   const QpRecord::Executed executed = peer_->executed.load();
@@ -79,6 +76,7 @@ bool Initiator::meet_peer() {
   receives_used_ = executed.receives;
   credits_ = {.posted = executed.receives};
   peer_wait_.reset();
+  start_from_oldest();
   return true;
 }
 

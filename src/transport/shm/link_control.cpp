@@ -4,6 +4,7 @@
 
 #include "base/log.hpp"
 #include "transport/shm/link.hpp"
+#include "transport/shm/pages/shared_files.hpp"
 
 namespace farwire::shm {
 namespace {
@@ -94,9 +95,11 @@ Result<> Link::take_greeting(std::span<const std::byte> message, LocalSocket::Re
     peer_slot_ = hello.slot;
   }
   const bool maps = hello.allows_map != 0 && home_.exports.sharing() != nullptr;
+  const bool is_this_process = presence->as<Presence>()->nonce == home_.exports.presence().nonce;
   peer_.emplace(socket_, std::move(*presence), std::move(*keys), hello.key_secret,
                 PeerMemory::Means{maps ? std::move(files.back()) : Descriptor(),
-                                  home_.may_copy && hello.allows_copy != 0, hello.nonce_address});
+                                  home_.may_copy && hello.allows_copy != 0, is_this_process,
+                                  hello.nonce_address});
   peer_presence_ = &peer_->presence();
   publish_abilities();
   if (!is_caller) {
@@ -111,8 +114,10 @@ void Link::take_notice(const Notice& notice, const std::vector<Descriptor>& desc
   switch (notice.kind) {
     case Notice::Kind::wake: break;
     case Notice::Kind::want_file:
-      // With no answer, the peer carries on by another tier.
-      if (const int fd = home_.exports.descriptor_of(notice.pages.file); fd >= 0) {
+      // With no answer, the peer carries on by another tier. It may hold locks on the file, which
+      // it would lose on closing the descriptor.
+      if (const int fd = home_.exports.descriptor_of(notice.pages.file);
+          fd >= 0 && !may_be_locked(fd)) {
         lent_a_file_ |= Notice{Notice::Kind::file, notice.pages}.send(socket_, std::span(&fd, 1));
       }
       break;

@@ -39,7 +39,8 @@ PeerMemory::PeerMemory(const host::LocalSocket& socket, Mapping presence, Mappin
       maps_(static_cast<bool>(means.arena)),
       copies_(means.may_copy && socket.peer_pid() != 0),
       socket_(socket),
-      arena_(std::move(means.arena)) {
+      arena_(std::move(means.arena)),
+      is_this_process_(means.is_this_process) {
   uint64_t nonce = 0;
   const Moved moved = copy(Direction::from_peer, means.nonce_address,
                            reinterpret_cast<std::byte*>(&nonce), sizeof nonce);
@@ -96,6 +97,11 @@ PeerMemory::Moved PeerMemory::copy(Direction direction, uint64_t address, std::b
 void PeerMemory::find_view(const core::RegionRecord& region, View& view) {
   view = {.serial = region.serial};
   if (!arena_) return;
+  if (is_this_process_) {
+    view = {region.serial, region.address, region.address + region.length,
+            as_pointer(region.address)};
+    return;
+  }
   const WindowRecord window = presence().windows[region.index % core::limits::regions];
   if (window.pages.size == 0) return;
 

@@ -42,6 +42,7 @@ class PeerMemory {
   struct Means {
     Descriptor arena;  // Invalid if one of the two processes rules mapping out.
     bool may_copy;
+    bool is_this_process;
     uint64_t nonce_address;
   };
 
@@ -113,6 +114,7 @@ class PeerMemory {
 
   const host::LocalSocket& socket_;
   Descriptor arena_;
+  bool is_this_process_;
   Mutex lock_;
   std::map<FileRange, Known> known_;
   size_t known_after_sweep_ = 0;

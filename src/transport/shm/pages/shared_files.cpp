@@ -48,14 +48,13 @@ std::optional<int> search_descriptors(const MemoryArea& area) {
   return found;
 }
 
-// Closing any descriptor of a file drops the process's POSIX locks on it. F_OFD_GETLK sees those,
-// but reports only one lock, so another process's may hide ours.
+}  // namespace
+
+// F_OFD_GETLK reports only one lock, so another process's may hide ours.
 bool may_be_locked(int fd) {
   flock lock{.l_type = F_WRLCK, .l_whence = SEEK_SET};
   return fcntl(fd, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
 }
-
-}  // namespace
 
 host::AddressRange SharedFiles::File::backed_part(const MemoryArea& area) const {
   struct stat status {};

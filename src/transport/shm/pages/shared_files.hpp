@@ -13,6 +13,9 @@
 
 namespace farwire::shm {
 
+// Closing any descriptor of a file drops the process's POSIX locks on it.
+bool may_be_locked(int fd);
+
 // Our own descriptors of the files that the program has mapped shared and holds open.
 class SharedFiles {
  public:
