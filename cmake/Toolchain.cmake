@@ -21,6 +21,8 @@ if(FARWIRE_SANITIZE)
                       -fno-omit-frame-pointer)
   # The vptr check needs a pipe, so it reports false errors in the tests that use up descriptors.
   add_compile_options(-fno-sanitize=vptr)
+  # Our fences order accesses between processes, which ThreadSanitizer does not see anyway.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
   add_link_options(-fsanitize=${FARWIRE_SANITIZE})
 endif()
 

@@ -1,40 +1,102 @@
 #include "base/mutex.hpp"
 
 #include <linux/futex.h>
+#include <linux/membarrier.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <ctime>
 
 namespace farwire {
 namespace {
 
-constexpr int spins_before_sleep = 100;
+constexpr int spins_before_sleep = 50;
+// Each revocation doubles the streak that earns the bias back, up to this.
+constexpr uint8_t longest_streak_log2 = 14;
 
-void futex(std::atomic<uint32_t>& word, int operation, uint32_t value) {
+std::atomic<bool> bias_allowed{false};
+std::atomic<const void*> never_favoured{nullptr};
+
+// None of these is a cancellation point, and they leave errno alone.
+template <class... Arguments>
+bool call(long number, Arguments... arguments) {
   const int saved = errno;
-  syscall(SYS_futex, &word, operation, value, nullptr, nullptr, 0);
+  const bool succeeded = syscall(number, arguments...) >= 0;
   errno = saved;
+  return succeeded;
+}
+
+void sleep_while(std::atomic<uint32_t>& word, uint32_t value) {
+  call(SYS_futex, &word, FUTEX_WAIT_PRIVATE, value, nullptr);
+}
+
+void fence_all_threads() {
+  if (call(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0)) return;
+  // A seccomp filter has come since. No store stays in a processor's buffer past a scheduler tick.
+  bias_allowed = false;
+  timespec rest{.tv_nsec = 20'000'000};
+  for (int tries = 0; tries < 100 && !call(SYS_nanosleep, &rest, &rest);) ++tries;
 }
 
 }  // namespace
 
-void Mutex::wait_and_lock() {
-  waiters_.fetch_add(1, std::memory_order_relaxed);
-  bool taken = false;
-  for (int spin = 0; spin < spins_before_sleep && !taken; ++spin) {
-    relax();
-    taken = state_.load(std::memory_order_relaxed) == unlocked && try_lock();
-  }
-  if (!taken) {
-    while (state_.exchange(contended, std::memory_order_acquire) != unlocked) {
-      futex(state_, FUTEX_WAIT_PRIVATE, contended);
-    }
-    note_acquire(this);
-  }
-  waiters_.fetch_sub(1, std::memory_order_relaxed);
+void Mutex::allow_bias() {
+  bias_allowed = call(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0);
 }
 
-void Mutex::wake_one() { futex(state_, FUTEX_WAKE_PRIVATE, 1); }
+void Mutex::never_favour_this_thread() { never_favoured = this_thread(); }
+
+void Mutex::wake(std::atomic<uint32_t>& word) { call(SYS_futex, &word, FUTEX_WAKE_PRIVATE, 1); }
+
+bool Mutex::take_state() {
+  uint32_t expected = unlocked;
+  return state_.load(std::memory_order_relaxed) == unlocked &&
+         state_.compare_exchange_strong(expected, locked, std::memory_order_acquire);
+}
+
+bool Mutex::try_lock_unbiased() {
+  if (is_wanted() || !take_state()) return false;
+  on_locked();
+  return true;
+}
+
+void Mutex::lock_unbiased() {
+  if (!take_state()) {
+    waiters_.fetch_add(1, std::memory_order_relaxed);
+    bool taken = false;
+    for (int spin = 0; spin < spins_before_sleep && !taken; ++spin) {
+      relax();
+      taken = take_state();
+    }
+    while (!taken && state_.exchange(contended, std::memory_order_acquire) != unlocked) {
+      sleep_while(state_, contended);
+    }
+    waiters_.fetch_sub(1, std::memory_order_relaxed);
+  }
+  on_locked();
+}
+
+void Mutex::revoke_bias() {
+  biased_to_.store(nullptr);
+  fence_all_threads();
+  while (favourite_inside_.load(std::memory_order_acquire) != 0) sleep_while(favourite_inside_, 1);
+  if (streak_needed_log2_ < longest_streak_log2) ++streak_needed_log2_;
+}
+
+void Mutex::on_locked() {
+  if (biased_to_.load(std::memory_order_relaxed) != nullptr) revoke_bias();
+  note_acquire(this);
+  held_by_bias_ = false;
+  if (favourite_ != this_thread()) {
+    streak_ = 0;
+    if (!has_been_biased_) favourite_ = this_thread();
+  } else if (++streak_ >> streak_needed_log2_ != 0) {
+    streak_ = 0;
+    if (!bias_allowed || never_favoured == favourite_) return;
+    has_been_biased_ = true;
+    biased_to_.store(favourite_, std::memory_order_relaxed);
+  }
+}
 
 }  // namespace farwire

@@ -17,46 +17,84 @@ inline void relax() {
 #endif
 }
 
-// A lock for the data path: inline when free, it spins briefly and then sleeps when not.
+// A lock for the data path. It spins briefly and then sleeps.
+//
+// A message passes six locks, and two atomic instructions for each would cost more than the rest
+// of its way. So a lock that one thread keeps taking becomes biased to it: that thread then enters
+// and leaves with plain stores, and any other pays for a membarrier(2) to take the bias away.
 class Mutex {
  public:
-  void lock() {
-    if (!try_lock()) [[unlikely]] {
-      wait_and_lock();
-    }
-  }
+  // No lock is biased before this has been called, or where the kernel cannot help.
+  static void allow_bias();
+  // For a thread that only stands in for others. At most one may call it.
+  static void never_favour_this_thread();
 
-  bool try_lock() {
-    uint32_t expected = unlocked;
-    if (!state_.compare_exchange_strong(expected, locked, std::memory_order_acquire)) return false;
-    note_acquire(this);
-    return true;
+  void lock() {
+    if (!enter_by_bias()) lock_unbiased();
   }
 
   // For a loop that takes the lock over and over, and would otherwise starve those who wait.
-  bool try_lock_unless_wanted() {
-    return waiters_.load(std::memory_order_relaxed) == 0 &&
-           state_.load(std::memory_order_relaxed) == unlocked && try_lock();
-  }
+  bool try_lock_unless_wanted() { return enter_by_bias() || try_lock_unbiased(); }
   bool is_wanted() const { return waiters_.load(std::memory_order_relaxed) != 0; }
 
   void unlock() {
     note_release(this);
-    if (state_.exchange(unlocked, std::memory_order_release) == contended) [[unlikely]] {
-      wake_one();
+    if (held_by_bias_) [[likely]] {
+      leave_by_bias();
+    } else if (state_.exchange(unlocked, std::memory_order_release) == contended) [[unlikely]] {
+      wake(state_);
     }
   }
 
  private:
+  using ThreadId = const void*;
   static constexpr uint32_t unlocked = 0;
   static constexpr uint32_t locked = 1;
   static constexpr uint32_t contended = 2;
 
-  void wait_and_lock();
-  void wake_one();
+  static ThreadId this_thread() { return __builtin_thread_pointer(); }
 
+  // Each of these stores and then loads, as revoke_bias() does the other way round. Its membarrier
+  // stands for the fence that they leave out.
+  bool enter_by_bias() {
+    if (biased_to_.load(std::memory_order_relaxed) != this_thread()) return false;
+    favourite_inside_.store(1, std::memory_order_relaxed);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    if (biased_to_.load(std::memory_order_relaxed) == nullptr) [[unlikely]] {
+      leave_by_bias();
+      return false;
+    }
+    note_acquire(this);
+    held_by_bias_ = true;
+    return true;
+  }
+  void leave_by_bias() {
+    favourite_inside_.store(0, std::memory_order_release);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    if (biased_to_.load(std::memory_order_relaxed) == nullptr) [[unlikely]] {
+      wake(favourite_inside_);
+    }
+  }
+
+  bool take_state();
+  void lock_unbiased();
+  bool try_lock_unbiased();
+  void on_locked();
+  void revoke_bias();
+  static void wake(std::atomic<uint32_t>& word);
+
+  std::atomic<ThreadId> biased_to_{nullptr};
+  std::atomic<uint32_t> favourite_inside_{0};
   std::atomic<uint32_t> state_{unlocked};
   std::atomic<uint32_t> waiters_{0};
+
+  // The lock guards the rest.
+  bool held_by_bias_ = false;
+  bool has_been_biased_ = false;
+  uint8_t streak_needed_log2_ = 8;
+  uint32_t streak_ = 0;
+  // Once biased, always the same thread: it could be just about to write favourite_inside_.
+  ThreadId favourite_ = nullptr;
 };
 
 using Lock = std::lock_guard<Mutex>;

@@ -69,7 +69,7 @@ class RingProducer {
     return ring_->message(start_);
   }
 
-  // Sequentially consistent, so that the caller can go on to check whether the consumer sleeps.
+  // Ends with a full fence, so that the caller can go on to check whether the consumer sleeps.
   void publish(size_t size) {
     const uint32_t end = start_ + RingStorage::lines_for(size);
     // Old payload in the next line could pass for a prefix.
@@ -77,11 +77,16 @@ class RingProducer {
     if (RingStorage::size_in(next.load(std::memory_order_relaxed), end) != 0) [[unlikely]] {
       next.store(0, std::memory_order_relaxed);
     }
-    ring_->line(start_).prefix.store(RingStorage::prefix_for(start_, size));
+    ring_->line(start_).prefix.store(RingStorage::prefix_for(start_, size),
+                                     std::memory_order_release);
     if (start_ != tail_) [[unlikely]] {
-      ring_->line(tail_).prefix.store(RingStorage::prefix_for(tail_, RingStorage::skip));
+      ring_->line(tail_).prefix.store(RingStorage::prefix_for(tail_, RingStorage::skip),
+                                      std::memory_order_release);
     }
     tail_ = end;
+    prefetch_for_writing(&ring_->line(end + lines_fetched_ahead));
+    // Not an exchange on the prefix: the consumer would take the line back before it ran.
+    std::atomic_thread_fence(std::memory_order_seq_cst);
   }
 
   uint32_t published() const { return tail_; }
@@ -89,6 +94,17 @@ class RingProducer {
   uint32_t consumed() const { return ring_->consumed.load(std::memory_order_acquire); }
 
  private:
+  // Far enough that the consumer, which may be watching the next line, does not take it back.
+  static constexpr uint32_t lines_fetched_ahead = 4;
+
+  static void prefetch_for_writing(const void* line) {
+#if defined(__x86_64__)
+    asm("prefetchw %0" : : "m"(*static_cast<const char*>(line)));  // The builtin needs -mprfchw.
+#else
+    __builtin_prefetch(line, 1);
+#endif
+  }
+
   RingStorage* ring_;
   uint32_t tail_ = 0;
   uint32_t start_ = 0;

@@ -104,7 +104,9 @@ void CompletionQueue::request_notification(bool solicited_only) {
   progress_.expect_no_polls();
 }
 
-void CompletionQueue::notify() { channel_->events().push(this, &completion_debt_); }
+[[gnu::noinline]] void CompletionQueue::notify() {
+  channel_->events().push(this, &completion_debt_);
+}
 
 Result<> CompletionQueue::resize(int depth) {
   auto capacity = capacity_for(depth);
@@ -134,7 +136,7 @@ void CompletionQueue::forget(uint32_t qp_number) {
   size_.store(kept, std::memory_order_relaxed);
 }
 
-void CompletionQueue::overflow() {
+[[gnu::noinline]] void CompletionQueue::overflow() {
   schedule_now();
   if (std::exchange(room_, 0) == 0) return;
   owner().raise({.element = {.cq = this}, .event_type = IBV_EVENT_CQ_ERR}, *this);

@@ -4,8 +4,12 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <span>
+#include <string>
 
 #include "core/progress.hpp"
+#include "host/counters.hpp"
 
 namespace farwire::core {
 
@@ -24,6 +28,17 @@ class Connection : Task {
   Connection(QueuePair& qp, const Transport* transport);
 
   const Transport* transport() const { return transport_; }
+
+  // The short way for the commonest requests, tried when the send queue is empty: either finishes
+  // the request and says by which path, or leaves it to be queued as usual.
+  virtual std::optional<host::Path> send_at_once(std::span<const std::byte> /*payload*/,
+                                                 bool /*solicited*/) {
+    return std::nullopt;
+  }
+  virtual std::optional<host::Path> write_at_once(std::span<const std::byte> /*payload*/,
+                                                  uint64_t /*iova*/, uint32_t /*key*/) {
+    return std::nullopt;
+  }
 
   void on_send_posted() {
     if (!held_up_) transmit();

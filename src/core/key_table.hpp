@@ -65,6 +65,12 @@ class KeyView {
     return grants(region.access, right) ? &region : nullptr;
   }
 
+  // The memory behind a local segment, or null.
+  std::byte* resolve(const ibv_sge& segment, DomainId domain, Right right) const {
+    const RegionRecord* region = find(segment.lkey, domain, segment.addr, segment.length, right);
+    return region != nullptr ? as_pointer(region->address_of(segment.addr)) : nullptr;
+  }
+
   const RegionRecord& at(uint32_t index) const { return records_[index % limits::regions]; }
   uint32_t secret() const { return secret_; }
 

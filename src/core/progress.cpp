@@ -100,6 +100,7 @@ Result<> Progress::open() {
 
 Result<> Progress::start() {
   if (started_) return {};
+  Mutex::allow_bias();  // It is quick while the process has one thread.
   sigset_t all;
   sigset_t previous;
   sigfillset(&all);
@@ -176,6 +177,7 @@ void Progress::announce(Attention attention) {
 void Progress::thread_main() {
   prctl(PR_SET_NAME, "farwire");
   ask_for_prompt_wakeups();
+  Mutex::never_favour_this_thread();
   {
     const Lock lock(engine_lock_);
     for (Source* source : sources_) source->on_thread_start();
@@ -202,10 +204,11 @@ void Progress::serve_once() {
       events = wait_for_events(epoll_.get(), storage, Instant{});
       break;
     case Attention::dozing:
-      do {
+      for (Duration tick = first_tick;; tick = std::min(tick + first_tick, longest_tick)) {
         polls_.store(0);
         events = wait_for_events(epoll_.get(), storage, Clock::now() + tick + 100us);
-      } while (events.empty() && polls_.load() >= busy_polls);
+        if (!events.empty() || polls_.load() < busy_polls) break;
+      }
       break;
     case Attention::asleep:
       wakes_at_.store(next_due_.load());

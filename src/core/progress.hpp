@@ -110,7 +110,9 @@ class alignas(4096) Progress {
 
   // With this many polls in a tick, the program does the work sooner than a wake-up could.
   static constexpr uint32_t busy_polls = 32;
-  static constexpr Duration tick = 1ms;
+  // A tick takes some 20 us from a polling core, so they grow rarer while the polling lasts.
+  static constexpr Duration first_tick = 1ms;
+  static constexpr Duration longest_tick = 8ms;
 
   bool work() {
     bool worked = false;

@@ -25,8 +25,62 @@ const OpcodeNames& names_of(Opcode opcode) { return opcode_names[static_cast<siz
 
 }  // namespace
 
+inline bool QueuePair::has_send_room() const {
+  const uint32_t unpolled =
+      completions_pushed_ - completions_polled_.load(std::memory_order_relaxed);
+  return sends_.size() + unpolled < sends_.capacity();
+}
+
+inline void QueuePair::report_send(uint64_t id, ibv_wc_status status, Opcode opcode,
+                                   uint32_t length) {
+  ++completions_pushed_;
+  send_completions_->push(&completions_polled_, false, [&](ibv_wc& completion) {
+    completion = {.wr_id = id,
+                  .status = status,
+                  .opcode = names_of(opcode).completion,
+                  .byte_len = length,
+                  .qp_num = qp_num};
+  });
+}
+
+// A plain Send or Write of one segment, with nothing ahead of it, need not enter the queue.
+inline bool QueuePair::finish_at_once(const ibv_send_wr& posted) {
+  const bool is_send = posted.opcode == IBV_WR_SEND;
+  if ((!is_send && posted.opcode != IBV_WR_RDMA_WRITE) || posted.num_sge != 1 ||
+      state_ != IBV_QPS_RTS || !sends_.empty() || !has_send_room()) {
+    return false;
+  }
+  const ibv_sge& segment = *posted.sg_list;
+  const std::byte* memory = as_pointer(segment.addr);
+  if ((posted.send_flags & IBV_SEND_INLINE) == 0) {
+    memory = keys_.resolve(segment, domain_id_, Right::local_read);
+  } else if (segment.length > capacities_.max_inline_data) {
+    return false;
+  }
+  if (memory == nullptr || segment.length == 0) return false;
+
+  const std::span payload(memory, segment.length);
+  const auto path =
+      is_send
+          ? connection_->send_at_once(payload, (posted.send_flags & IBV_SEND_SOLICITED) != 0)
+          : connection_->write_at_once(payload, posted.wr.rdma.remote_addr, posted.wr.rdma.rkey);
+  if (!path) return false;
+  const Opcode opcode = is_send ? Opcode::send : Opcode::write;
+  const auto length = static_cast<uint32_t>(payload.size());
+  counters_->count(*path, names_of(opcode).counter, length);
+  if (signal_all_ || (posted.send_flags & IBV_SEND_SIGNALED) != 0) {
+    report_send(posted.wr_id, IBV_WC_SUCCESS, opcode, length);
+  }
+  return true;
+}
+
 int QueuePair::post_send(ibv_send_wr* requests, ibv_send_wr** failed) {
   const Lock lock(lock_);
+  while (requests != nullptr && finish_at_once(*requests)) requests = requests->next;
+  return requests == nullptr ? 0 : queue_and_transmit(requests, failed);
+}
+
+[[gnu::noinline]] int QueuePair::queue_and_transmit(ibv_send_wr* requests, ibv_send_wr** failed) {
   const int error =
       post_chain(requests, failed, [&](const ibv_send_wr& request) { return enqueue(request); });
   if (state_ == IBV_QPS_RTS) [[likely]] {
@@ -39,9 +93,7 @@ int QueuePair::post_send(ibv_send_wr* requests, ibv_send_wr** failed) {
 
 inline int QueuePair::enqueue(const ibv_send_wr& posted) {
   if (state_ < IBV_QPS_RTS) return EINVAL;
-  const uint32_t unpolled =
-      completions_pushed_ - completions_polled_.load(std::memory_order_relaxed);
-  if (sends_.size() + unpolled >= sends_.capacity()) return ENOMEM;
+  if (!has_send_room()) return ENOMEM;
   if (static_cast<uint32_t>(posted.num_sge) > capacities_.max_send_sge) return EINVAL;
 
   SendRequest& request = sends_.at(sends_.tail());
@@ -131,14 +183,7 @@ int QueuePair::post_receive(ibv_recv_wr* requests, ibv_recv_wr** failed) {
 inline void QueuePair::retire_send(ibv_wc_status status) {
   const SendRequest& request = sends_.front();
   if (request.signalled || status != IBV_WC_SUCCESS) {
-    ++completions_pushed_;
-    send_completions_->push(&completions_polled_, false, [&](ibv_wc& completion) {
-      completion = {.wr_id = request.id,
-                    .status = status,
-                    .opcode = names_of(request.opcode).completion,
-                    .byte_len = status == IBV_WC_SUCCESS ? request.length : 0,
-                    .qp_num = qp_num};
-    });
+    report_send(request.id, status, request.opcode, status == IBV_WC_SUCCESS ? request.length : 0);
   }
   sends_.pop();
 }
@@ -186,7 +231,7 @@ void QueuePair::enter_error(std::optional<ibv_event_type> cause) {
   if (shared_receives_) raise(IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
-void QueuePair::raise(ibv_event_type event) {
+[[gnu::noinline]] void QueuePair::raise(ibv_event_type event) {
   owner().raise({.element = {.qp = this}, .event_type = event}, *this);
 }
 

@@ -84,9 +84,13 @@ class QueuePair final : public ibv_qp, public Resource {
  private:
   QueuePair(ProtectionDomain& domain, const ibv_qp_init_attr& initial);
 
+  bool finish_at_once(const ibv_send_wr& posted);
+  int queue_and_transmit(ibv_send_wr* requests, ibv_send_wr** failed);
+  bool has_send_room() const;
   int enqueue(const ibv_send_wr& posted);
   int take_operation(SendRequest& request, const ibv_send_wr& posted) const;
   int take_inline_data(SendRequest& request, const ibv_send_wr& posted) const;
+  void report_send(uint64_t id, ibv_wc_status status, Opcode opcode, uint32_t length);
   void retire_send(ibv_wc_status status);
   void flush_sends();
 

@@ -48,12 +48,11 @@ Buffers Responder::receive_buffers() const {
 }
 
 Verdict Responder::place(uint32_t offset, std::span<const std::byte> payload) {
-  const Verdict verdict = claim_receive(offset + payload.size());
-  if (verdict != Verdict::accepted) return verdict;
-  return receive_buffers().scatter(offset, payload) ? verdict : fail_receive(IBV_WC_LOC_PROT_ERR);
+  return receive_buffers().scatter(offset, payload) ? Verdict::accepted
+                                                    : fail_receive(IBV_WC_LOC_PROT_ERR);
 }
 
-Verdict Responder::fail_receive(ibv_wc_status status) {
+[[gnu::cold, gnu::noinline]] Verdict Responder::fail_receive(ibv_wc_status status) {
   complete_in_error(status);
   qp_.enter_error();
   return status == IBV_WC_LOC_LEN_ERR ? Verdict::invalid_request : Verdict::broken_receive;
@@ -95,6 +94,7 @@ Verdict Responder::reach(Opcode opcode, uint32_t key, uint64_t iova, uint64_t le
 void Responder::receive_datagram(Arrival arrival, uint32_t queue_key, const ibv_grh* route,
                                  std::span<const std::byte> payload) {
   if (qp_.qp_type != IBV_QPT_UD || !admit() || queue_key != qp_.attributes().qkey ||
+      claim_receive(sizeof(ibv_grh) + payload.size()) != Verdict::accepted ||
       place(sizeof(ibv_grh), payload) != Verdict::accepted ||
       (route != nullptr && place(0, std::as_bytes(std::span(route, 1))) != Verdict::accepted)) {
     qp_.counters().count(host::Trouble::dropped);

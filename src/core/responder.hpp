@@ -75,6 +75,7 @@ class Responder {
   Verdict claim_receive(uint64_t length);
   // The claimed receive's memory. Call fail_receive() if its keys prove bad.
   Buffers receive_buffers() const;
+  // Within the length that claim_receive() has accepted.
   Verdict place(uint32_t offset, std::span<const std::byte> payload);
   Verdict fail_receive(ibv_wc_status status);
   // Completes the claimed receive.

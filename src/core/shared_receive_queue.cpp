@@ -69,7 +69,7 @@ ibv_srq_attr SharedReceiveQueue::query() {
   return {queue_.capacity(), queue_.max_segments(), limit_};
 }
 
-bool SharedReceiveQueue::claim(ClaimedReceive& claimed) {
+[[gnu::noinline]] bool SharedReceiveQueue::claim(ClaimedReceive& claimed) {
   const Lock lock(lock_);
   if (!queue_.claim(claimed)) return false;
   if (queue_.size() < limit_) [[unlikely]] {

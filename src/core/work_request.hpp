@@ -72,16 +72,15 @@ class Buffers {
   }
 
   bool allow(Right right) const {
-    return std::all_of(segments_.begin(), segments_.end(),
-                       [&](const ibv_sge& segment) { return resolve(segment, right) != nullptr; });
+    for (const ibv_sge& segment : segments_) {  // NOLINT(readability-use-anyofallof): it unrolls.
+      if (resolve(segment, right) == nullptr) return false;
+    }
+    return true;
   }
 
  private:
   std::byte* resolve(const ibv_sge& segment, Right right) const {
-    if (keys_ == nullptr) return as_pointer(segment.addr);
-    const RegionRecord* region =
-        keys_->find(segment.lkey, domain_, segment.addr, segment.length, right);
-    return region != nullptr ? as_pointer(region->address_of(segment.addr)) : nullptr;
+    return keys_ != nullptr ? keys_->resolve(segment, domain_, right) : as_pointer(segment.addr);
   }
 
   const KeyView* keys_ = nullptr;

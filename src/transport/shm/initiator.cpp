@@ -24,6 +24,49 @@ Initiator::Initiator(core::QueuePair& qp, const core::Transport& transport,
       next_(qp.sends().tail()),
       presence_(presence) {}
 
+[[gnu::flatten]] std::optional<Path> Initiator::send_at_once(std::span<const std::byte> payload,
+                                                             bool solicited) {
+  if (payload.size() > ring_piece || !peer_is_open() || !has_credit() ||
+      payload.size() > credits_.shortest) {
+    return std::nullopt;
+  }
+  const Header header =
+      next_header(Kind::send, {.first = true, .last = true, .solicited = solicited},
+                  static_cast<uint32_t>(payload.size()));
+  const Link::Pushed pushed = link_->push(header, payload.size(), [&](std::byte* body) {
+    copy_payload(body, payload.data(), payload.size());
+    return true;
+  });
+  if (pushed != Link::Pushed::yes) return std::nullopt;
+  ++sequence_;
+  ++receives_used_;
+  // If the peer has just closed, the queued request fails as one whose acknowledgement was lost.
+  return peer_is_open() ? std::optional(Path::ring) : std::nullopt;
+}
+
+[[gnu::flatten]] std::optional<Path> Initiator::write_at_once(std::span<const std::byte> payload,
+                                                              uint64_t iova, uint32_t key) {
+  if (view_.memory == nullptr || payload.size() > direct_piece || !ring_is_drained()) {
+    return std::nullopt;
+  }
+  const Link::Lane lane(*link_, peer_qp_, key);
+  if (!peer_is_open()) return std::nullopt;
+  const core::RegionRecord* region =
+      check_access(Opcode::write, key, iova, static_cast<uint32_t>(payload.size())).region;
+  if (region == nullptr || region->serial != view_.serial) return std::nullopt;
+  const uint64_t address = region->address_of(iova);
+  if (!view_.covers(address, payload.size())) return std::nullopt;
+  copy_payload_in_order(view_.at(address), payload.data(), payload.size());
+  return Path::map;
+}
+
+// By the peer's own rule. Hold a Lane, and see first that the peer is open.
+core::RemoteAccess Initiator::check_access(Opcode opcode, uint32_t key, uint64_t iova,
+                                           uint32_t length) {
+  const core::RemoteRules rules{peer_->domain, peer_->access.load(std::memory_order_relaxed)};
+  return core::check_remote_access(link_->peer().keys(), rules, opcode, key, iova, length);
+}
+
 [[gnu::flatten]] void Initiator::transmit() {
   const auto& sends = qp().sends();
   budget_ = bytes_per_call;
@@ -76,8 +119,7 @@ Initiator::Step Initiator::begin(SendRequest& request) {
   }
   request.ticket = {.first = sequence_, .receives_before = receives_used_};
   request.path = Path::ring;
-  // Many senders draw on an SRQ, so there only the owner can tell whether a receive is left.
-  if (request.consumes_receive() && qp().is_reliable() && !peer_->shares_receives) {
+  if (request.consumes_receive() && uses_credits()) {
     if (!has_credit()) [[unlikely]] {
       return wait_for_receive();
     }
@@ -89,23 +131,32 @@ Initiator::Step Initiator::begin(SendRequest& request) {
 }
 
 bool Initiator::has_credit() {
-  if (receives_used_ == credits_.posted) credits_ = peer_->credits.load(std::memory_order_acquire);
+  if (receives_used_ == credits_.posted && uses_credits()) {
+    credits_ = peer_->credits.load(std::memory_order_acquire);
+  }
   return receives_used_ != credits_.posted;
 }
 
-Header Initiator::header_for(const SendRequest& request, Kind kind, uint32_t size) const {
+Header Initiator::next_header(Kind kind, Header::Flags flags, uint32_t length) const {
   return {.kind = kind,
-          .flags = {.first = sequence_ == request.ticket.first,
-                    .last = offset_ + size == request.length,
-                    .has_immediate = request.has_immediate,
-                    .solicited = request.solicited},
+          .flags = flags,
           .to_epoch = peer_epoch(),
           .from_epoch = epoch_,
           .to_qp = peer_qp_,
           .from_qp = qp().qp_num,
           .sequence = sequence_,
-          .immediate = request.immediate,
-          .length = request.length};
+          .length = length};
+}
+
+Header Initiator::header_for(const SendRequest& request, Kind kind, uint32_t size) const {
+  Header header = next_header(kind,
+                              {.first = sequence_ == request.ticket.first,
+                               .last = offset_ + size == request.length,
+                               .has_immediate = request.has_immediate,
+                               .solicited = request.solicited},
+                              request.length);
+  header.immediate = request.immediate;
+  return header;
 }
 
 // Sends one message, which takes the request `progress` bytes further.
@@ -201,9 +252,7 @@ Initiator::Direct Initiator::access_directly(SendRequest& request) {
   if (peer_->status.load() != peer_status_) [[unlikely]] {
     return Direct::peer_changed;
   }
-  const core::RemoteRules rules{peer_->domain, peer_->access.load(std::memory_order_relaxed)};
-  const core::RemoteAccess granted =
-      core::check_remote_access(peer.keys(), rules, request.opcode, request.remote.key, iova, rest);
+  const core::RemoteAccess granted = check_access(request.opcode, request.remote.key, iova, rest);
   if (granted.region == nullptr) [[unlikely]] {
     const bool is_done = granted.verdict == core::Verdict::accepted && ring_is_drained();
     if (is_done) request.path = peer.maps() ? Path::map : Path::copy;

@@ -34,6 +34,9 @@ class Initiator : public core::Connection {
   enum class Step : uint8_t { finished, more, held_up };
   enum class Direct : uint8_t { moved, by_ring, after_ring, peer_changed, fault };
 
+  std::optional<host::Path> send_at_once(std::span<const std::byte> payload, bool solicited) final;
+  std::optional<host::Path> write_at_once(std::span<const std::byte> payload, uint64_t iova,
+                                          uint32_t key) final;
   void transmit() final;
   Step advance(core::SendRequest& request);
   Step begin(core::SendRequest& request);
@@ -45,6 +48,9 @@ class Initiator : public core::Connection {
   Step write_by_ring(core::SendRequest& request);
   Step fetch_by_ring(core::SendRequest& request);
 
+  core::RemoteAccess check_access(core::Opcode opcode, uint32_t key, uint64_t iova,
+                                  uint32_t length);
+  Header next_header(Kind kind, Header::Flags flags, uint32_t length) const;
   Header header_for(const core::SendRequest& request, Kind kind, uint32_t size) const;
   template <class Fill>
   Step push(core::SendRequest& request, const Header& header, uint32_t progress, size_t body_size,
@@ -54,6 +60,8 @@ class Initiator : public core::Connection {
     return peer_status_ != 0 && peer_->status.load() == peer_status_ && !link_->peer_has_died();
   }
   bool ring_is_drained();
+  // Many senders draw on an SRQ, so there only the owner can tell whether a receive is left.
+  bool uses_credits() const { return qp().is_reliable() && !peer_->shares_receives; }
   bool has_credit();
   Epoch peer_epoch() const { return static_cast<Epoch>(peer_status_); }
   bool is_oldest() const { return next_ == qp().sends().head(); }

@@ -5,7 +5,7 @@ namespace farwire::shm {
 
 using core::SendRequest;
 
-Initiator::Step Initiator::fail_in_turn(ibv_wc_status status) {
+[[gnu::noinline]] Initiator::Step Initiator::fail_in_turn(ibv_wc_status status) {
   if (is_oldest()) {
     fail(status);
   } else {
@@ -14,14 +14,14 @@ Initiator::Step Initiator::fail_in_turn(ibv_wc_status status) {
   return Step::held_up;
 }
 
-Initiator::Step Initiator::wait_for_ring() {
+[[gnu::noinline]] Initiator::Step Initiator::wait_for_ring() {
   link_->urge();
   retry_at(ring_wait_.next_look(Clock::now()));
   return Step::held_up;
 }
 
 // The retries come sooner than an adapter's, but we give up no earlier than it would.
-Initiator::Step Initiator::wait_for_receive() {
+[[gnu::noinline]] Initiator::Step Initiator::wait_for_receive() {
   const Instant now = Clock::now();
   if (!receive_wait_.is_waiting()) qp().counters().count(host::Trouble::rnr);
   if (receive_wait_.waited(now) >= core::rnr_patience(qp().attributes(), peer_->rnr_timer)) {
@@ -32,7 +32,7 @@ Initiator::Step Initiator::wait_for_receive() {
 }
 
 // The peer's QP is not, or no longer, the one that we have met.
-Initiator::Step Initiator::find_peer() {
+[[gnu::noinline]] Initiator::Step Initiator::find_peer() {
   const Link::State state = link_->state();
   if (state == Link::State::greeting) {
     retry_at(ring_wait_.next_look(Clock::now()));
@@ -80,7 +80,7 @@ bool Initiator::meet_peer() {
   return true;
 }
 
-void Initiator::on_reply(const Header& header, std::span<const std::byte> body) {
+[[gnu::noinline]] void Initiator::on_reply(const Header& header, std::span<const std::byte> body) {
   if (header.from_epoch != peer_epoch() || qp().current_state() != IBV_QPS_RTS || has_failed()) {
     return;
   }

@@ -11,13 +11,13 @@ constexpr Duration patience_with_a_poller = 4us;
 }  // namespace
 
 // No flag is shared among those who wake a process: one of them could be stopped after setting it.
-void Link::wake_peer() {
+[[gnu::noinline]] void Link::wake_peer() {
   const uint32_t rest = peer_presence_->alertness.load().rest_count;
   if (woken_in_rest_.exchange(rest) == rest) return;
   if (!Notice{Notice::Kind::wake}.send(socket_)) woken_in_rest_ = rest - 1;
 }
 
-void Link::start_urging() {
+[[gnu::noinline]] void Link::start_urging() {
   // Our own timers are that fine only while the program polls.
   if (!home_.device.progress().is_polled()) return wake_peer();
   const Lock lock(send_lock_);
@@ -51,7 +51,7 @@ Duration Link::time_stuck(Instant now) {
   return stuck_.waited(now);
 }
 
-LinkEnd::Lane& Link::find_free_lane(uint64_t mark) {
+[[gnu::noinline]] LinkEnd::Lane& Link::find_free_lane(uint64_t mark) {
   for (;; sched_yield()) {
     for (LinkEnd::Lane& lane : ours_->lanes) {
       uint64_t free = 0;
@@ -80,7 +80,7 @@ bool Link::try_reply(const Header& header, std::span<const std::byte> body) {
 
 // Each QP of the peer has a bounded number of requests and of bytes to read in flight, which
 // bounds what can wait here.
-void Link::reply(const Header& header, std::span<const std::byte> body) {
+[[gnu::noinline]] void Link::reply(const Header& header, std::span<const std::byte> body) {
   if (pending_acknowledgement_) send_acknowledgement();
   if (send_waiting_replies() && try_reply(header, body)) return;
   std::vector<std::byte> copy(body.size());
@@ -93,14 +93,14 @@ void Link::refuse(const Header& request, Refusal refusal) {
   reply(request.reply(Kind::refused, request.sequence), std::as_bytes(std::span(&refusal, 1)));
 }
 
-void Link::acknowledge(const Header& request) {
+[[gnu::noinline]] void Link::acknowledge(const Header& request) {
   if (pending_acknowledgement_ && pending_acknowledgement_->to_qp != request.from_qp) {
     send_acknowledgement();
   }
   pending_acknowledgement_ = request.reply(Kind::accepted, request.sequence + 1);
 }
 
-void Link::send_acknowledgement() {
+[[gnu::noinline]] void Link::send_acknowledgement() {
   if (const auto header = std::exchange(pending_acknowledgement_, std::nullopt)) reply(*header, {});
 }
 

@@ -54,8 +54,9 @@ PeerMemory::Part PeerMemory::mapped_part(const View& view, uint64_t address, siz
   return {begin - address, end - begin};
 }
 
-PeerMemory::Moved PeerMemory::move(Direction direction, const View& view, uint64_t address,
-                                   std::byte* local, size_t size) {
+[[gnu::noinline]] PeerMemory::Moved PeerMemory::move(Direction direction, const View& view,
+                                                     uint64_t address, std::byte* local,
+                                                     size_t size) {
   const Part mapped = mapped_part(view, address, size);
   const Moved head = copy(direction, address, local, mapped.offset);
   if (head != Moved::yes || mapped.size == 0) return head;
@@ -94,7 +95,7 @@ PeerMemory::Moved PeerMemory::copy(Direction direction, uint64_t address, std::b
   return Moved::not_this_way;
 }
 
-void PeerMemory::find_view(const core::RegionRecord& region, View& view) {
+[[gnu::noinline]] void PeerMemory::find_view(const core::RegionRecord& region, View& view) {
   view = {.serial = region.serial};
   if (!arena_) return;
   if (is_this_process_) {

@@ -242,8 +242,8 @@ core::Transport::Sent ShmTransport::push_datagram(Link& link, core::QueuePair& q
   return pushed == Link::Pushed::ring_full ? Sent::not_yet : Sent::bad_buffer;
 }
 
-void ShmTransport::receive_datagram(core::QueuePair& qp, const Header& header,
-                                    std::span<const std::byte> body) {
+[[gnu::noinline]] void ShmTransport::receive_datagram(core::QueuePair& qp, const Header& header,
+                                                      std::span<const std::byte> body) {
   if (body.size() < sizeof(DatagramInfo)) return;
   const auto info = load<DatagramInfo>(body.data());
   const size_t preamble = sizeof info + (info.has_route_header != 0 ? sizeof(ibv_grh) : 0);
@@ -271,18 +271,18 @@ void ShmTransport::announce(core::Attention attention) {
 
 void ShmTransport::watch(Link& link) {
   if (link.is_watching()) return;
-  watched_.push_back({&link, true});
+  watched_.push_back({&link});
   link.set_watching(true);
 }
 
-void ShmTransport::answer_bell() {
+[[gnu::noinline]] void ShmTransport::answer_bell() {
   const uint64_t rung = presence_.bell.exchange(0);
   for (const auto& link : links_) {
     if (link->state() == Link::State::open && (link->bell_mask() & rung) != 0) watch(*link);
   }
 }
 
-void ShmTransport::stop_watching_idle_links() {
+[[gnu::noinline]] void ShmTransport::stop_watching_idle_links() {
   for (size_t index = watched_.size(); index-- != 0 && watched_.size() > links_always_watched;) {
     if (std::exchange(watched_[index].was_active, false)) continue;
     // The peer publishes and then looks at `watching`, so one of us sees the other.
@@ -303,10 +303,13 @@ bool ShmTransport::poll() {
   }
   bool worked = false;
   for (Served& served : watched_) {
-    if (served.link->inbox().has_message() &&
-        serve(*served.link, messages_per_poll, bytes_per_poll)) {
-      worked = served.was_active = true;
+    if (!served.link->inbox().has_message()) {
+      served.is_streaming = false;
+      continue;
     }
+    // A lone message goes to the program at once: looking for a second would miss the cache.
+    const uint32_t count = std::exchange(served.is_streaming, true) ? messages_per_poll : 1;
+    if (serve(*served.link, count, bytes_per_poll)) worked = served.was_active = true;
   }
   if (watched_.size() > links_always_watched && ++polls_ % polls_between_sweeps == 0) [[unlikely]] {
     stop_watching_idle_links();
@@ -319,7 +322,8 @@ void ShmTransport::drain() {
   for (const Served& served : watched_) serve(*served.link, RingStorage::line_count, SIZE_MAX);
 }
 
-bool ShmTransport::serve(Link& link, uint32_t max_messages, size_t max_bytes) {
+[[gnu::flatten, gnu::noinline]] bool ShmTransport::serve(Link& link, uint32_t max_messages,
+                                                         size_t max_bytes) {
   uint32_t count = 0;
   for (size_t bytes = 0; count < max_messages && bytes < max_bytes; ++count) {
     const std::span<const std::byte> message = link.inbox().peek();

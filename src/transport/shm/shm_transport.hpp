@@ -27,7 +27,8 @@ class ShmTransport final : public core::Transport, core::Source, Link::Observer 
  private:
   struct Served {
     Link* link;
-    bool was_active;
+    bool was_active = true;     // Since the last sweep.
+    bool is_streaming = false;  // The last poll found a message.
   };
 
   ShmTransport(core::Device& device, Exports exports);

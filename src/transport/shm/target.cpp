@@ -56,7 +56,11 @@ void Target::on_request(Link& link, const Header& header, std::span<const std::b
     drops_message_ = false;
   }
 
-  if (const Outcome refusal = drops_message_ ? Outcome() : execute(link, header, body)) {
+  Outcome refusal;
+  if (!drops_message_) [[likely]] {
+    refusal = header.kind == Kind::send ? take_send(header, body) : execute(link, header, body);
+  }
+  if (refusal) [[unlikely]] {
     if (qp_.is_reliable() || refusal->reason == Reason::unreachable) {
       awaits_resend_ = true;
       return link.refuse(header, *refusal);
@@ -84,17 +88,16 @@ void Target::on_request(Link& link, const Header& header, std::span<const std::b
                            .service_level = qp_.attributes().ah_attr.sl});
 }
 
-Target::Outcome Target::execute(Link& link, const Header& header, std::span<const std::byte> body) {
-  if (header.kind == Kind::send) [[likely]] {
-    const auto size = static_cast<uint32_t>(body.size());
-    if (size != header.length) {  // Refuse an overlong message before placing any of it.
-      if (const Outcome refusal = outcome_of(qp_.responder().claim_receive(header.length))) {
-        return refusal;
-      }
-    }
-    return outcome_of(qp_.responder().place(std::exchange(received_, received_ + size), body));
-  }
+Target::Outcome Target::take_send(const Header& header, std::span<const std::byte> payload) {
+  // An overlong message is refused before any of it is placed.
+  const auto size = static_cast<uint32_t>(payload.size());
+  const Verdict verdict = qp_.responder().claim_receive(std::max(header.length, received_ + size));
+  if (verdict != Verdict::accepted) return outcome_of(verdict);
+  return outcome_of(qp_.responder().place(std::exchange(received_, received_ + size), payload));
+}
 
+[[gnu::noinline]] Target::Outcome Target::execute(Link& link, const Header& header,
+                                                  std::span<const std::byte> body) {
   if (body.size() < sizeof(Range)) return outcome_of(Verdict::invalid_request);
   const auto range = load<Range>(body.data());
   body = body.subspan(sizeof range);

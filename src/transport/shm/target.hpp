@@ -35,6 +35,7 @@ class Target {
  private:
   using Outcome = std::optional<Refusal>;  // Empty for a request that was executed.
 
+  Outcome take_send(const Header& header, std::span<const std::byte> payload);
   Outcome execute(Link& link, const Header& header, std::span<const std::byte> body);
   Outcome fetch_send(Link& link, const Header& header, const Range& source);
   Outcome write(const Header& header, const Range& rest, std::span<const std::byte> payload);
