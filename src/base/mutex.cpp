@@ -8,6 +8,8 @@
 #include <cerrno>
 #include <ctime>
 
+#include "base/sanitizer.hpp"
+
 namespace farwire {
 namespace {
 
@@ -42,12 +44,15 @@ void fence_all_threads() {
 }  // namespace
 
 void Mutex::allow_bias() {
+  if (needs_notes()) return;  // The biased way leaves them out.
   bias_allowed = call(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0);
 }
 
 void Mutex::never_favour_this_thread() { never_favoured = this_thread(); }
 
-void Mutex::wake(std::atomic<uint32_t>& word) { call(SYS_futex, &word, FUTEX_WAKE_PRIVATE, 1); }
+[[gnu::noinline]] void Mutex::wake(std::atomic<uint32_t>& word) {
+  call(SYS_futex, &word, FUTEX_WAKE_PRIVATE, 1);
+}
 
 bool Mutex::take_state() {
   uint32_t expected = unlocked;
@@ -55,13 +60,13 @@ bool Mutex::take_state() {
          state_.compare_exchange_strong(expected, locked, std::memory_order_acquire);
 }
 
-bool Mutex::try_lock_unbiased() {
+[[gnu::noinline]] bool Mutex::try_lock_unbiased() {
   if (is_wanted() || !take_state()) return false;
   on_locked();
   return true;
 }
 
-void Mutex::lock_unbiased() {
+[[gnu::noinline]] void Mutex::lock_unbiased() {
   if (!take_state()) {
     waiters_.fetch_add(1, std::memory_order_relaxed);
     bool taken = false;
@@ -75,6 +80,11 @@ void Mutex::lock_unbiased() {
     waiters_.fetch_sub(1, std::memory_order_relaxed);
   }
   on_locked();
+}
+
+[[gnu::noinline]] void Mutex::unlock_unbiased() {
+  note_release(this);
+  if (state_.exchange(unlocked, std::memory_order_release) == contended) wake(state_);
 }
 
 void Mutex::revoke_bias() {

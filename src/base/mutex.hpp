@@ -4,8 +4,6 @@
 #include <cstdint>
 #include <mutex>
 
-#include "base/sanitizer.hpp"
-
 namespace farwire {
 
 // Tells the processor that this is a spin loop.
@@ -38,11 +36,10 @@ class Mutex {
   bool is_wanted() const { return waiters_.load(std::memory_order_relaxed) != 0; }
 
   void unlock() {
-    note_release(this);
     if (held_by_bias_) [[likely]] {
       leave_by_bias();
-    } else if (state_.exchange(unlocked, std::memory_order_release) == contended) [[unlikely]] {
-      wake(state_);
+    } else {
+      unlock_unbiased();
     }
   }
 
@@ -64,7 +61,6 @@ class Mutex {
       leave_by_bias();
       return false;
     }
-    note_acquire(this);
     held_by_bias_ = true;
     return true;
   }
@@ -79,6 +75,7 @@ class Mutex {
   bool take_state();
   void lock_unbiased();
   bool try_lock_unbiased();
+  void unlock_unbiased();
   void on_locked();
   void revoke_bias();
   static void wake(std::atomic<uint32_t>& word);

@@ -132,6 +132,8 @@ class RingConsumer {
   }
 
   void pop(std::span<const std::byte> message) { head_ += RingStorage::lines_for(message.size()); }
+  // For a consumer that has fallen behind. Otherwise it takes lines from under the producer.
+  void prefetch() const { __builtin_prefetch(&ring_->line(head_ + 3)); }
   // Gives the space of the popped messages back to the producer.
   void release() { ring_->consumed.store(head_, std::memory_order_release); }
 

@@ -15,14 +15,23 @@ extern "C" {
 
 namespace farwire {
 
+// Whether ThreadSanitizer is present and cannot see our atomics for itself.
+inline bool needs_notes() {
+#ifdef __SANITIZE_THREAD__
+  return false;
+#else
+  return __tsan_acquire != nullptr;
+#endif
+}
+
 inline void note_acquire(void* address) {
-  if (__tsan_acquire != nullptr) [[unlikely]] {
+  if (needs_notes()) [[unlikely]] {
     __tsan_acquire(address);
   }
 }
 
 inline void note_release(void* address) {
-  if (__tsan_release != nullptr) [[unlikely]] {
+  if (needs_notes()) [[unlikely]] {
     __tsan_release(address);
   }
 }

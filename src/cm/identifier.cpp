@@ -110,8 +110,10 @@ Result<> Identifier::migrate(Channel* target) {
 bool Identifier::hand_over(const Event& request) {
   const NoCancellation no_cancellation;
   const Identifier& listener = from(request.listen_id);
-  context = listener.context;
-  if (!listener.synchronous_) return true;
+  if (context != listener.context) context = listener.context;
+  const bool is_shared = !listener.synchronous_;
+  debt_.acknowledge(1);
+  if (is_shared) return true;
   const auto migrated = migrate(nullptr);
   if (migrated) return true;
   warn("a connection request was rejected: {}", migrated.error().cause);

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "base/log.hpp"
 #include "core/queue_pair.hpp"
 
 namespace farwire::core {
@@ -104,8 +105,10 @@ void CompletionQueue::request_notification(bool solicited_only) {
   progress_.expect_no_polls();
 }
 
-[[gnu::noinline]] void CompletionQueue::notify() {
+[[gnu::noinline]] void CompletionQueue::notify() try {
   channel_->events().push(this, &completion_debt_);
+} catch (const std::bad_alloc&) {
+  warn("out of memory: a completion event is lost");  // The completion itself stands.
 }
 
 Result<> CompletionQueue::resize(int depth) {

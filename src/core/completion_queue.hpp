@@ -41,23 +41,24 @@ class CompletionQueue final : public ibv_cq, public Resource, Task {
   // Adds the completion that `fill(ibv_wc&)` writes. An overflow breaks the CQ and its QPs.
   template <class Fill>
   void push(PolledCount* polled, bool solicited, Fill fill) {
-    std::unique_lock lock(lock_);
-    const uint32_t size = size_.load(std::memory_order_relaxed);
-    if (size >= room_) [[unlikely]] {
-      return overflow();
-    }
-    Entry& entry = at(size);
-    entry.polled = polled;
-    fill(entry.completion);
-    size_.store(size + 1, std::memory_order_relaxed);
-    if (armed_ == Armed::no) [[likely]] {
-      return;
-    }
-    if (armed_ == Armed::for_any || solicited || entry.completion.status != IBV_WC_SUCCESS) {
+    {
+      const Lock lock(lock_);
+      const uint32_t size = size_.load(std::memory_order_relaxed);
+      if (size >= room_) [[unlikely]] {
+        return overflow();
+      }
+      Entry& entry = at(size);
+      entry.polled = polled;
+      fill(entry.completion);
+      size_.store(size + 1, std::memory_order_relaxed);
+      if (armed_ == Armed::no) [[likely]] {
+        return;
+      }
+      const bool is_urgent = solicited || entry.completion.status != IBV_WC_SUCCESS;
+      if (armed_ == Armed::for_solicited && !is_urgent) return;
       armed_ = Armed::no;
-      lock.unlock();
-      notify();
     }
+    notify();
   }
 
   // Drops the completions of a QP that is being reset or destroyed.

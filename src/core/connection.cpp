@@ -52,7 +52,11 @@ void Connection::resume() {
   if (!held_up_ || has_failed() || qp_.current_state() != IBV_QPS_RTS) return;
   held_up_ = false;
   resumed_ = true;
-  transmit();
+  try {
+    transmit();
+  } catch (const std::bad_alloc&) {
+    fail(IBV_WC_GENERAL_ERR);
+  }
   resumed_ = false;
 }
 

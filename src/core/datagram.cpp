@@ -8,6 +8,9 @@
 namespace farwire::core {
 namespace {
 
+// One destination must not hold up a QP's traffic to the others for ever.
+constexpr Duration longest_wait = 1s;
+
 class DatagramSender final : public Connection {
  public:
   explicit DatagramSender(QueuePair& qp) : Connection(qp, nullptr) {}
@@ -19,8 +22,12 @@ class DatagramSender final : public Connection {
       if (const auto status = qp().check(request); status != IBV_WC_SUCCESS) return fail(status);
       switch (send(request)) {
         case Transport::Sent::yes: qp().complete_send(); break;
+        case Transport::Sent::not_yet:
+          if (const Instant now = Clock::now(); backoff_.waited(now) < longest_wait) {
+            return retry_at(backoff_.next_look(now));
+          }
+          [[fallthrough]];
         case Transport::Sent::lost: qp().complete_lost_send(); break;
-        case Transport::Sent::not_yet: return retry_at(backoff_.next_look(Clock::now()));
         case Transport::Sent::bad_buffer: return fail(IBV_WC_LOC_PROT_ERR);
       }
       backoff_.reset();

@@ -7,6 +7,7 @@
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
 #include "base/mutex.hpp"
+#include "base/sanitizer.hpp"
 
 namespace farwire::core {
 

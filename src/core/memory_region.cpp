@@ -70,6 +70,11 @@ Result<MemoryRegion*> MemoryRegion::create(ProtectionDomain& domain, void* addre
   return adopted;
 }
 
+void MemoryRegion::stop() {
+  device().progress().drain();  // Senders may have been told that their messages have arrived.
+  KeyTable::revoke(*record_);
+}
+
 void MemoryRegion::wait_until_idle() {
   const uint32_t key = ~record_->key;
   for (Transport* transport : device().transports()) {

@@ -13,7 +13,7 @@ class MemoryRegion final : public ibv_mr, public Resource {
 
  private:
   explicit MemoryRegion(ProtectionDomain& domain);
-  void stop() override { KeyTable::revoke(*record_); }
+  void stop() override;
   void wait_until_idle() override;
 
   Use<ProtectionDomain> domain_;

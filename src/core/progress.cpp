@@ -154,10 +154,11 @@ bool Progress::run_due_tasks() {
   if (next_due_.load(std::memory_order_relaxed) > now) return false;
   const NoCancellation no_cancellation;
   constexpr int tasks_per_round = 16;
-  for (int count = 0; count < tasks_per_round && !engine_lock_.is_wanted(); ++count) {
+  for (int count = 0; count < tasks_per_round; ++count) {
     Task* task = take_due_task(now);
     if (task == nullptr) break;
     task->run(now);
+    if (engine_lock_.is_wanted()) break;
   }
   return true;
 }

@@ -90,11 +90,11 @@ class alignas(4096) Progress {
 
   // From ibv_poll_cq: one round of work, unless another thread is at it. Says if there was any.
   bool poll() {
+    if (!engine_lock_.try_lock_unless_wanted()) return false;
+    const Lock lock(engine_lock_, std::adopt_lock);
     if (const uint32_t polls = polls_.load(std::memory_order_relaxed); polls < busy_polls) {
       polls_.store(polls + 1, std::memory_order_relaxed);
     }
-    if (!engine_lock_.try_lock_unless_wanted()) return false;
-    const Lock lock(engine_lock_, std::adopt_lock);
     return work();
   }
 

@@ -166,7 +166,7 @@ int QueuePair::take_inline_data(SendRequest& request, const ibv_send_wr& posted)
   return 0;
 }
 
-int QueuePair::post_receive(ibv_recv_wr* requests, ibv_recv_wr** failed) {
+[[gnu::flatten]] int QueuePair::post_receive(ibv_recv_wr* requests, ibv_recv_wr** failed) {
   const Lock lock(lock_);
   return post_chain(requests, failed, [&](const ibv_recv_wr& request) {
     if (state_ == IBV_QPS_RESET || shared_receives_) return EINVAL;

@@ -58,12 +58,30 @@ Verdict Responder::place(uint32_t offset, std::span<const std::byte> payload) {
   return status == IBV_WC_LOC_LEN_ERR ? Verdict::invalid_request : Verdict::broken_receive;
 }
 
+std::optional<uint64_t> Responder::place_at_once(std::span<const std::byte> payload) {
+  ReceiveQueue& receives = qp_.receives();
+  if (has_claim_ || receives.empty() || !admit()) return std::nullopt;
+  const ReceiveRequest& receive = receives.front();
+  if (receive.segment_count != 1 || payload.empty() || payload.size() > receive.length) {
+    return std::nullopt;
+  }
+  std::byte* memory = qp_.keys().resolve(receive.segments()[0], qp_.domain(), Right::local_write);
+  if (memory == nullptr) return std::nullopt;
+  copy_payload_in_order(memory, payload.data(), payload.size());
+  receives.pop();
+  return receive.id;
+}
+
 void Responder::deliver(const Arrival& arrival) {
   has_claim_ = false;
+  complete(claimed_.id, arrival);
+}
+
+void Responder::complete(uint64_t id, const Arrival& arrival) {
   qp_.counters().count(arrival.path, host::Operation::receive, arrival.length);
   qp_.receive_completions().push(nullptr, arrival.solicited, [&](ibv_wc& completion) {
     completion = {
-        .wr_id = claimed_.id,
+        .wr_id = id,
         .status = IBV_WC_SUCCESS,
         .opcode = arrival.opcode == Opcode::send ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM,
         .byte_len = arrival.length,
@@ -114,7 +132,7 @@ void Responder::complete_in_error(ibv_wc_status status) {
   });
 }
 
-void Responder::flush() {
+[[gnu::noinline]] void Responder::flush() {
   while (has_claim_ || qp_.receives().claim(claimed_)) complete_in_error(IBV_WC_WR_FLUSH_ERR);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "core/receive_queue.hpp"
@@ -81,6 +82,18 @@ class Responder {
   // Completes the claimed receive.
   void deliver(const Arrival& arrival);
 
+  // The short way for a Send that arrives in one piece: does all of the above, and calls
+  // `before_completion` once it is placed. False, with nothing done, unless the case is plain.
+  template <class Hook>
+  bool deliver_at_once(std::span<const std::byte> payload, const Arrival& arrival,
+                       Hook before_completion) {
+    const std::optional<uint64_t> id = place_at_once(payload);
+    if (!id) return false;
+    before_completion();
+    complete(*id, arrival);
+    return true;
+  }
+
   // Sets `memory` to the first byte of the range, if the request may have it.
   Verdict reach(Opcode opcode, uint32_t key, uint64_t iova, uint64_t length, std::byte*& memory);
 
@@ -92,6 +105,8 @@ class Responder {
   void reset();
 
  private:
+  std::optional<uint64_t> place_at_once(std::span<const std::byte> payload);
+  void complete(uint64_t id, const Arrival& arrival);
   void complete_in_error(ibv_wc_status status);
 
   QueuePair& qp_;

@@ -38,14 +38,14 @@ Result<Engine*> Engine::create() {
   if (!device) return pass_on(device);
   auto shared_memory = shm::ShmTransport::create(**device);
   if (!shared_memory) return pass_on(shared_memory);
-  if (latest == nullptr) {
-    errno = pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
-    if (errno != 0) return fail_errno("cannot prepare for fork");
-  }
   return new Engine(std::move(*device), std::move(*shared_memory));
 }
 
 Result<Engine*> Engine::get() {
+  // Before the lock, which a fork by another thread would otherwise leave held in the child.
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once,
+               [] { pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child); });
   const Lock lock(creation_lock);
   if (latest_is_ours) return latest;
   auto engine = create();

@@ -40,8 +40,8 @@ Initiator::Initiator(core::QueuePair& qp, const core::Transport& transport,
   if (pushed != Link::Pushed::yes) return std::nullopt;
   ++sequence_;
   ++receives_used_;
-  // If the peer has just closed, the queued request fails as one whose acknowledgement was lost.
-  return peer_is_open() ? std::optional(Path::ring) : std::nullopt;
+  in_doubt_ = !peer_is_open();
+  return in_doubt_ ? std::nullopt : std::optional(Path::ring);
 }
 
 [[gnu::flatten]] std::optional<Path> Initiator::write_at_once(std::span<const std::byte> payload,
@@ -70,6 +70,7 @@ core::RemoteAccess Initiator::check_access(Opcode opcode, uint32_t key, uint64_t
 [[gnu::flatten]] void Initiator::transmit() {
   const auto& sends = qp().sends();
   budget_ = bytes_per_call;
+  has_fetched_credits_ = false;
   while (next_ != sends.tail()) {
     SendRequest& request = sends.at(next_);
     const Step step = advance(request);
@@ -98,6 +99,9 @@ void Initiator::retire() {
 }
 
 Initiator::Step Initiator::advance(SendRequest& request) {
+  if (in_doubt_) [[unlikely]] {
+    return settle_doubt(request);
+  }
   if (!begun_) {
     if (const Step step = begin(request); step != Step::finished) return step;
   } else if (!peer_is_open()) {
@@ -117,11 +121,13 @@ Initiator::Step Initiator::begin(SendRequest& request) {
     await_resume();
     return Step::held_up;
   }
+  if (is_oldest()) answered_ = sequence_;  // Or a long run on credits would leave it a lap behind.
   request.ticket = {.first = sequence_, .receives_before = receives_used_};
   request.path = Path::ring;
   if (request.consumes_receive() && uses_credits()) {
-    if (!has_credit()) [[unlikely]] {
-      return wait_for_receive();
+    if (receives_used_ == credits_.posted) {
+      if (std::exchange(has_fetched_credits_, true)) return let_credits_gather();
+      if (!has_credit()) return wait_for_receive();
     }
     ++receives_used_;
     receive_wait_.reset();
@@ -177,7 +183,8 @@ Initiator::Step Initiator::push(SendRequest& request, const Header& header, uint
   }
   // A QP closes its record and then drains its rings. So if it is still open now, the message is
   // as good as delivered.
-  return peer_is_open() ? Step::finished : find_peer();
+  in_doubt_ = !peer_is_open();
+  return in_doubt_ ? Step::more : Step::finished;
 }
 
 Initiator::Step Initiator::send(SendRequest& request) {
@@ -233,6 +240,7 @@ Initiator::Step Initiator::access(SendRequest& request) {
   const bool rides = request.has_immediate && (is_all_placed || request.length <= short_payload);
   switch (rides ? Direct::by_ring : access_directly(request)) {
     case Direct::moved:
+      request.ticket.awaits_answer = false;  // Any earlier piece by ring has been executed.
       return offset_ == request.length && !request.has_immediate ? Step::finished : Step::more;
     case Direct::after_ring: return wait_for_ring();
     case Direct::peer_changed: return find_peer();

@@ -19,6 +19,7 @@ class Initiator : public core::Connection {
             const Presence& presence);
 
   const Link& link() const { return *link_; }
+  uint32_t peer_qp() const { return peer_qp_; }
 
   // With the engine lock held too.
   void on_reply(const Header& header, std::span<const std::byte> body);
@@ -67,10 +68,13 @@ class Initiator : public core::Connection {
   bool is_oldest() const { return next_ == qp().sends().head(); }
   void retire();
 
+  std::optional<uint32_t> executed_by_peer() const;
+  Step settle_doubt(core::SendRequest& request);
   Step find_peer();
   bool meet_peer();
   Step wait_for_ring();
   Step wait_for_receive();
+  Step let_credits_gather();
   Step fail_in_turn(ibv_wc_status status);
   void on_fetched(const Header& header, std::span<const std::byte> data);
   void on_refused(uint32_t sequence, Refusal refusal);
@@ -86,7 +90,8 @@ class Initiator : public core::Connection {
   uint32_t next_;        // The position of the first request that has not wholly left.
   uint32_t offset_ = 0;  // How much of it has.
   bool begun_ = false;
-  uint32_t budget_ = 0;  // Bytes that this call of transmit() may still copy.
+  bool in_doubt_ = false;  // It has left, with no answer to come, just as the peer closed.
+  uint32_t budget_ = 0;    // Bytes that this call of transmit() may still copy.
 
   // Sequence numbers of ring messages.
   uint32_t sequence_ = 0;  // The next to send.
@@ -96,6 +101,7 @@ class Initiator : public core::Connection {
 
   uint32_t receives_used_ = 0;
   QpRecord::Credits credits_{};
+  bool has_fetched_credits_ = false;  // In this call of transmit().
   View view_;
 
   Backoff ring_wait_;

@@ -20,6 +20,12 @@ using core::SendRequest;
   return Step::held_up;
 }
 
+// Each look at the credits takes their line from a receiver that is posting as fast as it can.
+[[gnu::noinline]] Initiator::Step Initiator::let_credits_gather() {
+  retry_at(Clock::now() + 3us);
+  return Step::held_up;
+}
+
 // The retries come sooner than an adapter's, but we give up no earlier than it would.
 [[gnu::noinline]] Initiator::Step Initiator::wait_for_receive() {
   const Instant now = Clock::now();
@@ -29,6 +35,22 @@ using core::SendRequest;
   }
   retry_at(receive_wait_.next_look(now));
   return Step::held_up;
+}
+
+// A closed QP's record still shows how far it got, until the QP is connected again.
+std::optional<uint32_t> Initiator::executed_by_peer() const {
+  if (peer_status_ == 0) return std::nullopt;
+  const uint32_t executed = peer_->executed.load().messages;
+  if (static_cast<Epoch>(peer_->status.load()) != peer_epoch()) return std::nullopt;
+  return executed;
+}
+
+[[gnu::noinline]] Initiator::Step Initiator::settle_doubt(SendRequest& request) {
+  if (executed_by_peer() != sequence_) return find_peer();
+  in_doubt_ = false;
+  request.ticket.awaits_answer = false;
+  request.path = host::Path::ring;
+  return Step::finished;
 }
 
 // The peer's QP is not, or no longer, the one that we have met.
@@ -153,6 +175,7 @@ void Initiator::start_from_oldest() {
   next_ = qp().sends().head();
   offset_ = 0;
   begun_ = false;
+  in_doubt_ = false;
   fetching_ = 0;
 }
 
@@ -160,10 +183,13 @@ void Initiator::start_from_oldest() {
 void Initiator::on_link_closed() {
   if (qp().current_state() != IBV_QPS_RTS || has_failed()) return;
   auto& sends = qp().sends();
-  if (peer_status_ != 0 && static_cast<Epoch>(peer_->status.load()) == peer_epoch()) {
+  if (const auto executed = executed_by_peer()) {
     // It may have executed more than it lived to acknowledge.
-    const uint32_t executed = peer_->executed.load().messages;
-    while (!is_oldest() && !is_before(executed, sends.front().ticket.end) &&
+    if (in_doubt_ && executed == sequence_) {
+      settle_doubt(sends.at(next_));
+      sends.at(next_++).ticket.end = sequence_;
+    }
+    while (!is_oldest() && !is_before(*executed, sends.front().ticket.end) &&
            !(core::fetches(sends.front().opcode) && sends.front().ticket.awaits_answer)) {
       qp().complete_send();
     }

@@ -47,7 +47,7 @@ struct QpRecord {
 
   // These change with every message, and the peer seldom has to look.
   alignas(cache_line) std::atomic<Credits> credits;
-  std::atomic<Executed> executed;
+  alignas(cache_line) std::atomic<Executed> executed;
 };
 
 // A run of pages in a file that peers can map.

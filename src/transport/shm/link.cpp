@@ -1,12 +1,19 @@
 #include "transport/shm/link.hpp"
 
 #include <sched.h>
+#include <sys/socket.h>
 
 namespace farwire::shm {
 namespace {
 
 // A peer that polls answers well within this, and a wake-up takes about as long again.
 constexpr Duration patience_with_a_poller = 4us;
+
+template <class Predicate>
+bool has_mark(const LinkEnd* end, Predicate matches) {
+  return end != nullptr && std::any_of(end->lanes.begin(), end->lanes.end(),
+                                       [&](const auto& lane) { return matches(lane.mark.load()); });
+}
 
 }  // namespace
 
@@ -60,10 +67,17 @@ Duration Link::time_stuck(Instant now) {
   }
 }
 
-bool Link::is_peer_using(uint64_t mark, uint64_t mask) const {
-  return theirs_ != nullptr &&
-         std::any_of(theirs_->lanes.begin(), theirs_->lanes.end(),
-                     [&](const LinkEnd::Lane& lane) { return (lane.mark.load() & mask) == mark; });
+bool Link::peer_is_using_key(uint32_t key) const {
+  return has_mark(theirs_, [&](uint64_t mark) { return static_cast<uint32_t>(mark) == key; });
+}
+
+bool Link::peer_is_using_qp(uint32_t qp_number) const {
+  return has_mark(theirs_, [&](uint64_t mark) { return mark >> 32 == qp_number; });
+}
+
+bool Link::is_in_use_here(std::optional<uint32_t> peer_qp) const {
+  return has_mark(ours_,
+                  [&](uint64_t mark) { return peer_qp ? mark >> 32 == *peer_qp : mark != 0; });
 }
 
 void Link::publish_abilities() {
@@ -83,9 +97,18 @@ bool Link::try_reply(const Header& header, std::span<const std::byte> body) {
 [[gnu::noinline]] void Link::reply(const Header& header, std::span<const std::byte> body) {
   if (pending_acknowledgement_) send_acknowledgement();
   if (send_waiting_replies() && try_reply(header, body)) return;
-  std::vector<std::byte> copy(body.size());
-  if (!body.empty()) copy_payload(copy.data(), body.data(), body.size());
-  waiting_replies_.push_back({header, std::move(copy)});
+  try {
+    std::vector<std::byte> copy(body.size());
+    if (!body.empty()) copy_payload(copy.data(), body.data(), body.size());
+    waiting_replies_.push_back({header, std::move(copy)});
+  } catch (const std::bad_alloc&) {
+    // The request has been executed and must not be again, so its sender has to hear some other
+    // way.
+    warn("out of memory for a reply; the connections to process {} will fail", peer_pid());
+    shutdown(socket_.fd(), SHUT_RDWR);
+    return;
+  }
+  replies_wait_ = true;
   schedule(reply_backoff_.next_look(Clock::now()));
 }
 
@@ -110,6 +133,7 @@ bool Link::send_waiting_replies() {
     if (!try_reply(waiting_replies_.front().header, waiting_replies_.front().body)) return false;
     waiting_replies_.pop_front();
     reply_backoff_.reset();
+    replies_wait_ = !waiting_replies_.empty();
   }
   return true;
 }

@@ -84,7 +84,9 @@ class Link final : core::Watcher, core::Task {
     {
       const Lock lock(send_lock_);
       std::byte* message = outbox_->reserve(sizeof header + size);
-      if (message == nullptr) [[unlikely]] {
+      // Short requests could otherwise keep a long reply out for ever.
+      if (message == nullptr ||
+          (replies_wait_.load(std::memory_order_relaxed) && !is_reply(header.kind))) [[unlikely]] {
         return Pushed::ring_full;
       }
       if (!fill(message + sizeof header)) return Pushed::abandoned;
@@ -122,8 +124,10 @@ class Link final : core::Watcher, core::Task {
   void publish_abilities();
   void tell_file_gone(uint32_t file);
 
-  // Whether the peer is copying under a mark whose bits in `mask` are those of `mark`.
-  bool is_peer_using(uint64_t mark, uint64_t mask) const;
+  // What the lanes show: whether the peer is touching our memory, or a thread of ours the peer's.
+  bool peer_is_using_key(uint32_t key) const;
+  bool peer_is_using_qp(uint32_t qp_number) const;
+  bool is_in_use_here(std::optional<uint32_t> peer_qp = std::nullopt) const;
 
  private:
   void alert() {
@@ -159,6 +163,7 @@ class Link final : core::Watcher, core::Task {
   Presence* peer_presence_ = nullptr;
   std::atomic<State> state_{State::greeting};
   std::atomic<bool> urging_{false};
+  std::atomic<bool> replies_wait_{false};
   std::atomic<uint32_t> woken_in_rest_{0};
 
   Mutex send_lock_;  // Guards this group.

@@ -21,8 +21,9 @@ constexpr size_t bytes_per_poll = size_t{64} * 1024;
 constexpr size_t links_always_watched = 2;
 constexpr uint32_t polls_between_sweeps = 512;
 
-// A stopped peer must not hold a QP's other traffic, or its destruction, for longer than this.
-constexpr Duration patience_with_a_stopped_peer = 500ms;
+// How long a stopped peer may hold up a UD QP's other traffic, and the closing of a QP.
+constexpr Duration patience_with_a_full_ring = 500ms;
+constexpr Duration patience_with_a_copy = 100ms;
 
 // Whether the failure to make a link is the peer's, which requests report, or this process's.
 bool is_peers_fault(const Error& error) {
@@ -55,12 +56,14 @@ class Endpoint final : public Initiator {
     target_.on_modified();
   }
   void quiesce() override {
+    if (std::exchange(is_quiet_, true)) return;
     target_.close();
     transport_.quiesce(qp().qp_num);
   }
 
   ShmTransport& transport_;
   Target target_;
+  bool is_quiet_ = false;
 };
 
 Result<std::unique_ptr<ShmTransport>> ShmTransport::create(core::Device& device) {
@@ -167,12 +170,24 @@ void ShmTransport::add_region(const core::RegionRecord& region,
 
 std::string ShmTransport::user_of(uint32_t key) {
   for (const auto& link : links_) {
-    if (link->is_peer_using(key, UINT32_MAX)) {
+    if (link->peer_is_using_key(key)) {
       return fmt::format("process {} to finish a copy on the region; is it stopped?",
                          link->peer_pid());
     }
+    if (link->is_in_use_here()) wait_for_posting_threads(*link);
   }
   return {};
+}
+
+// A thread of ours may be landing a Read in the region. It holds its QP's lock until it is done.
+void ShmTransport::wait_for_posting_threads(const Link& link) {
+  for (core::QueuePair* qp : device_.qps()) {
+    const Endpoint* endpoint = endpoint_of(qp);
+    if (endpoint != nullptr && &endpoint->link() == &link &&
+        link.is_in_use_here(endpoint->peer_qp())) {
+      const Lock lock(qp->lock());
+    }
+  }
 }
 
 void ShmTransport::remove_region(const core::RegionRecord& region) noexcept {
@@ -185,11 +200,12 @@ void ShmTransport::quiesce(uint32_t qp_number) {
   drain();
   Backoff backoff;
   for (const auto& link : links_) {
-    while (link->is_peer_using(uint64_t{qp_number} << 32, ~uint64_t{UINT32_MAX}) &&
-           link->state() == Link::State::open && !link->peer_has_died()) {
+    while (link->peer_is_using_qp(qp_number) && link->state() == Link::State::open &&
+           !link->peer_has_died()) {
       const Instant now = Clock::now();
-      if (backoff.waited(now) > patience_with_a_stopped_peer) return;
+      if (backoff.waited(now) > patience_with_a_copy) return;
       std::this_thread::sleep_until(backoff.next_look(now));
+      drain();
     }
   }
 }
@@ -217,7 +233,7 @@ core::Transport::Sent ShmTransport::send_datagram(core::QueuePair& qp, core::Sen
     if (const Sent sent = push_datagram(*link, qp, request); sent != Sent::not_yet) return sent;
     link->urge();
   }
-  return link->time_stuck(Clock::now()) > patience_with_a_stopped_peer ? Sent::lost : Sent::not_yet;
+  return link->time_stuck(Clock::now()) > patience_with_a_full_ring ? Sent::lost : Sent::not_yet;
 }
 
 core::Transport::Sent ShmTransport::push_datagram(Link& link, core::QueuePair& qp,
@@ -308,8 +324,8 @@ bool ShmTransport::poll() {
       continue;
     }
     // A lone message goes to the program at once: looking for a second would miss the cache.
-    const uint32_t count = std::exchange(served.is_streaming, true) ? messages_per_poll : 1;
-    if (serve(*served.link, count, bytes_per_poll)) worked = served.was_active = true;
+    const uint32_t most = std::exchange(served.is_streaming, true) ? messages_per_poll : 1;
+    if (serve(*served.link, most, bytes_per_poll)) worked = served.was_active = true;
   }
   if (watched_.size() > links_always_watched && ++polls_ % polls_between_sweeps == 0) [[unlikely]] {
     stop_watching_idle_links();
@@ -331,6 +347,7 @@ void ShmTransport::drain() {
     const auto header = load<Header>(message.data());
     dispatch(link, header, message.subspan(sizeof header));
     link.inbox().pop(message);
+    if (count != 0) link.inbox().prefetch();
     const bool moves_more = header.kind == Kind::send_in_place || header.kind == Kind::read;
     bytes += moves_more ? header.length : message.size();
   }

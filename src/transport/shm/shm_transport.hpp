@@ -55,6 +55,8 @@ class ShmTransport final : public core::Transport, core::Source, Link::Observer 
   void set_route(host::SlotNumber slot, std::shared_ptr<Link> link);
   Sent push_datagram(Link& link, core::QueuePair& qp, const core::SendRequest& request);
 
+  void wait_for_posting_threads(const Link& link);
+
   void watch(Link& link);
   void answer_bell();
   void stop_watching_idle_links();

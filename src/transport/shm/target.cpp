@@ -22,7 +22,8 @@ Target::Target(core::QueuePair& qp, Presence& presence)
     : qp_(qp),
       record_(presence.qps[host::within_slot(qp.qp_num)]),
       busy_(presence.busy),
-      epoch_(epoch_after(record_)) {
+      epoch_(epoch_after(record_)),
+      lid_(qp.device().identity().lid) {
   const core::ReceiveQueue& receives = qp.receives();
   for (uint32_t position = receives.head(); position != receives.tail(); ++position) {
     credits_ = {credits_.posted + 1,
@@ -45,6 +46,18 @@ void Target::on_modified() {
 }
 
 void Target::on_request(Link& link, const Header& header, std::span<const std::byte> body) {
+  const bool is_whole_send = header.kind == Kind::send && body.size() == header.length &&
+                             header.sequence == executed_.messages && !awaits_resend_;
+  if (is_whole_send &&
+      qp_.responder().deliver_at_once(body, arrival_of(header, host::Path::ring),
+                                      [&] { note_executed(link, header, true); })) {
+    return;
+  }
+  take_request(link, header, body);
+}
+
+[[gnu::noinline]] void Target::take_request(Link& link, const Header& header,
+                                            std::span<const std::byte> body) {
   if (header.sequence != executed_.messages || !qp_.responder().admit()) [[unlikely]] {
     if (!awaits_resend_ || !qp_.can_receive()) link.refuse(header, {Reason::closed});
     return;
@@ -72,20 +85,27 @@ void Target::on_request(Link& link, const Header& header, std::span<const std::b
   const bool delivers = header.flags.last && !drops_message_ &&
                         (header.kind == Kind::send || header.kind == Kind::send_in_place ||
                          header.flags.has_immediate);
-  executed_ = {executed_.messages + 1, executed_.receives + (delivers ? 1 : 0)};
-  // Before the completion: the program may exit on seeing that, and the peer then looks here.
+  note_executed(link, header, delivers);
+  if (delivers) qp_.responder().deliver(arrival_of(header, path_));
+}
+
+// Before the completion: the program may exit on seeing that, and the peer then looks here.
+void Target::note_executed(Link& link, const Header& header, bool used_receive) {
+  executed_ = {executed_.messages + 1, executed_.receives + (used_receive ? 1 : 0)};
   record_.executed.store(executed_, std::memory_order_release);
   if (header.flags.wants_answer) link.acknowledge(header);
-  if (!delivers) return;
-  qp_.responder().deliver({.opcode = header.kind == Kind::write ? Opcode::write : Opcode::send,
-                           .path = path_,
-                           .solicited = header.flags.solicited,
-                           .has_immediate = header.flags.has_immediate,
-                           .immediate = header.immediate,
-                           .length = header.length,
-                           .source_qp = header.from_qp,
-                           .source_lid = qp_.device().identity().lid,
-                           .service_level = qp_.attributes().ah_attr.sl});
+}
+
+core::Arrival Target::arrival_of(const Header& header, host::Path path) const {
+  return {.opcode = header.kind == Kind::write ? Opcode::write : Opcode::send,
+          .path = path,
+          .solicited = header.flags.solicited,
+          .has_immediate = header.flags.has_immediate,
+          .immediate = header.immediate,
+          .length = header.length,
+          .source_qp = header.from_qp,
+          .source_lid = lid_,
+          .service_level = qp_.attributes().ah_attr.sl};
 }
 
 Target::Outcome Target::take_send(const Header& header, std::span<const std::byte> payload) {
@@ -96,8 +116,7 @@ Target::Outcome Target::take_send(const Header& header, std::span<const std::byt
   return outcome_of(qp_.responder().place(std::exchange(received_, received_ + size), payload));
 }
 
-[[gnu::noinline]] Target::Outcome Target::execute(Link& link, const Header& header,
-                                                  std::span<const std::byte> body) {
+Target::Outcome Target::execute(Link& link, const Header& header, std::span<const std::byte> body) {
   if (body.size() < sizeof(Range)) return outcome_of(Verdict::invalid_request);
   const auto range = load<Range>(body.data());
   body = body.subspan(sizeof range);

@@ -35,6 +35,9 @@ class Target {
  private:
   using Outcome = std::optional<Refusal>;  // Empty for a request that was executed.
 
+  void take_request(Link& link, const Header& header, std::span<const std::byte> body);
+  void note_executed(Link& link, const Header& header, bool used_receive);
+  core::Arrival arrival_of(const Header& header, host::Path path) const;
   Outcome take_send(const Header& header, std::span<const std::byte> payload);
   Outcome execute(Link& link, const Header& header, std::span<const std::byte> body);
   Outcome fetch_send(Link& link, const Header& header, const Range& source);
@@ -47,6 +50,7 @@ class Target {
   QpRecord& record_;
   std::atomic<bool>& busy_;
   Epoch epoch_;
+  uint16_t lid_;
   QpRecord::Credits credits_{0, UINT32_MAX};
   QpRecord::Executed executed_{};
   uint32_t received_ = 0;  // Of the Send that is arriving.
