@@ -14,7 +14,10 @@ struct Choice {
   Value value;
 };
 
-constexpr auto wires = std::to_array<Choice<Wire>>({{"auto", Wire::automatic}, {"shm", Wire::shm}});
+constexpr auto wires = std::to_array<Choice<Wire>>(
+    {{"auto", Wire::automatic}, {"shm", Wire::shm}, {"roce", Wire::roce}});
+constexpr auto links = std::to_array<Choice<Link>>(
+    {{"auto", Link::automatic}, {"infiniband", Link::infiniband}, {"ethernet", Link::ethernet}});
 constexpr auto tiers = std::to_array<Choice<ShmTier>>({{"auto", ShmTier::automatic},
                                                        {"map", ShmTier::map},
                                                        {"copy", ShmTier::copy},
@@ -70,11 +73,22 @@ Result<> store_choice(Value& setting, const std::array<Choice<Value>, Count>& ch
 
 Result<> store_wire(Settings& settings, std::string_view text) {
   const std::string name = lower_case(text);
-  if (name == "roce" || name == "rocev2" || name == "iwarp") {
+  if (name == "iwarp") {
     return fail(EOPNOTSUPP, "the {} wire is not in this version; the values are {}", name,
                 names_of(wires));
   }
-  return store_choice(settings.wire, wires, text);
+  return store_choice(settings.wire, wires, name == "rocev2" ? "roce" : text);
+}
+
+Result<> store_udp_port(Settings& settings, std::string_view text) {
+  uint16_t port = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, port);
+  if (error != std::errc{} || stop != end || port == 0) {
+    return fail(EINVAL, "'{}' is not valid; use a port number from 1 to 65535", text);
+  }
+  settings.udp_port = port;
+  return {};
 }
 
 // The name becomes a folder under /sys/class/infiniband, and programs split lists at ',' and ':'.
@@ -109,7 +123,7 @@ Result<> store_id(uint32_t& setting, uint32_t largest, std::string_view text) {
 }
 
 constexpr auto options = std::to_array<SettingOption>({
-    {"--wire", "FARWIRE_WIRE", "auto|shm", "How data travels (default: auto)", store_wire},
+    {"--wire", "FARWIRE_WIRE", "auto|shm|roce", "How data travels (default: auto)", store_wire},
     {"--shm-tier", "FARWIRE_SHM_TIER", "auto|map|copy|ring",
      "How bytes reach another process's memory (default: auto)",
      [](Settings& settings, std::string_view text) {
@@ -120,6 +134,13 @@ constexpr auto options = std::to_array<SettingOption>({
      [](Settings& settings, std::string_view text) {
        settings.interface = text;
        return Result<>{};
+     }},
+    {"--udp-port", "FARWIRE_UDP_PORT", "NUMBER",
+     "The UDP port of RoCEv2, the same on every host of a job (default: 4791)", store_udp_port},
+    {"--link", "FARWIRE_LINK", "auto|infiniband|ethernet",
+     "What the port looks like; ethernet suits routed networks (default: as the wire)",
+     [](Settings& settings, std::string_view text) {
+       return store_choice(settings.link, links, text);
      }},
     {"--device-name", "FARWIRE_DEVICE_NAME", "NAME", "The device's name (default: farwire0)",
      store_device_name},

@@ -9,7 +9,13 @@
 
 namespace farwire {
 
-enum class Wire { automatic, shm };
+enum class Wire { automatic, shm, roce };
+
+// What the port looks like. `automatic` is Ethernet on the RoCE wire, and InfiniBand on the others.
+enum class Link { automatic, infiniband, ethernet };
+
+// IANA's number for RoCEv2.
+inline constexpr uint16_t standard_udp_port = 4791;
 
 // The best way that bytes may reach another process's memory. `map` also lifts the safety
 // conditions on moving pages.
@@ -19,7 +25,9 @@ enum class ShmTier { automatic, map, copy, ring };
 struct Settings {
   Wire wire = Wire::automatic;
   ShmTier shm_tier = ShmTier::automatic;
-  std::string interface;  // A name or an address; empty for the default.
+  std::string interface;                  // A name or an address; empty for the default.
+  uint16_t udp_port = standard_udp_port;  // Ours, and that of every peer.
+  Link link = Link::automatic;
   std::string device_name = "farwire0";
   uint32_t vendor_id = 0;
   uint32_t part_id = 0;

@@ -2,6 +2,7 @@
 
 #include <endian.h>
 
+#include <bit>
 #include <string_view>
 
 namespace farwire::core {
@@ -15,6 +16,11 @@ Result<> check_port(uint32_t port) {
 }
 
 }  // namespace
+
+ibv_mtu port_mtu(const Device& device) {
+  const int doublings = std::countr_zero(device.identity().mtu / host::smallest_roce_mtu);
+  return static_cast<ibv_mtu>(IBV_MTU_256 + doublings);
+}
 
 ibv_device_attr device_attributes(const Device& device) {
   ibv_device_attr attributes{
@@ -53,10 +59,10 @@ ibv_device_attr device_attributes(const Device& device) {
 Result<ibv_port_attr> port_attributes(const Device& device, uint32_t port) {
   if (auto valid = check_port(port); !valid) return pass_on(valid);
   constexpr uint8_t link_up = 5;
-  return ibv_port_attr{
+  ibv_port_attr attributes{
       .state = IBV_PORT_ACTIVE,
-      .max_mtu = port_mtu,
-      .active_mtu = port_mtu,
+      .max_mtu = IBV_MTU_4096,
+      .active_mtu = port_mtu(device),
       .gid_tbl_len = PortIdentity::gid_table_length,
       .port_cap_flags = IBV_PORT_CM_SUP,
       .max_msg_sz = limits::message_bytes,
@@ -69,6 +75,12 @@ Result<ibv_port_attr> port_attributes(const Device& device, uint32_t port) {
       .phys_state = link_up,
       .link_layer = IBV_LINK_LAYER_INFINIBAND,
   };
+  if (device.identity().is_ethernet) {
+    attributes.port_cap_flags |= IBV_PORT_IP_BASED_GIDS;
+    attributes.link_layer = IBV_LINK_LAYER_ETHERNET;
+    attributes.flags = IBV_QPF_GRH_REQUIRED;
+  }
+  return attributes;
 }
 
 Result<ibv_gid_entry> gid_entry(const Device& device, uint32_t port, uint32_t index) {
@@ -79,11 +91,12 @@ Result<ibv_gid_entry> gid_entry(const Device& device, uint32_t port, uint32_t in
   }
   const auto& gids = device.identity().gids;
   if (index >= gids.size()) return fail(ENODATA, "GID index {} is empty", index);
-  return ibv_gid_entry{.gid = to_gid(gids[index].ip),
-                       .gid_index = index,
-                       .port_num = port,
-                       .gid_type = IBV_GID_TYPE_IB,
-                       .ndev_ifindex = gids[index].interface_index};
+  return ibv_gid_entry{
+      .gid = to_gid(gids[index].ip),
+      .gid_index = index,
+      .port_num = port,
+      .gid_type = device.identity().is_ethernet ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB,
+      .ndev_ifindex = gids[index].interface_index};
 }
 
 uint8_t gid_index_for(const Device& device, const host::IpAddress& ip) {

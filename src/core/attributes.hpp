@@ -7,8 +7,7 @@
 // What the device and its port say about themselves.
 namespace farwire::core {
 
-inline constexpr ibv_mtu port_mtu = IBV_MTU_4096;
-
+ibv_mtu port_mtu(const Device& device);
 ibv_device_attr device_attributes(const Device& device);
 Result<ibv_port_attr> port_attributes(const Device& device, uint32_t port);
 // ENODATA for an empty entry of the table.

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <functional>
 #include <span>
+#include <vector>
 
 #include "base/error.hpp"
 
@@ -45,5 +46,26 @@ enum class Then { go_on, stop };
 // the structure that begins its rows.
 Result<> dump(uint16_t request, uint8_t family, size_t header_size,
               const std::function<Then(const Row&)>& visit);
+
+// A request for one row: the fixed header of its table, then attributes.
+class Question {
+ public:
+  template <class Header>
+  Question(uint16_t request, const Header& header)
+      : request_(request), header_size_(sizeof header) {
+    append(std::as_bytes(std::span(&header, 1)));
+  }
+
+  void add(uint16_t type, Bytes value);
+  // Shows `visit` the row. The kernel's refusal comes back as the code of the error.
+  Result<> ask(const std::function<void(const Row&)>& visit) const;
+
+ private:
+  void append(Bytes bytes);
+
+  uint16_t request_;
+  size_t header_size_;
+  std::vector<std::byte> body_;
+};
 
 }  // namespace farwire::host::netlink

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <system_error>
 
 #include "host/netlink.hpp"
 
@@ -17,6 +18,11 @@ using netlink::Then;
 
 // IFF_LOWER_UP, from a header that clashes with <net/if.h>. IFF_RUNNING follows it up to 1 s later.
 constexpr unsigned has_carrier = 1U << 16;
+
+IpAddress load_address(netlink::Bytes bytes) {
+  return bytes.size() == sizeof(in_addr) ? IpAddress::from(load<in_addr>(bytes))
+                                         : IpAddress::from(load<in6_addr>(bytes));
+}
 
 Interface* with_index(Network& network, unsigned index) {
   const auto found = std::ranges::find(network.interfaces, index, &Interface::index);
@@ -51,10 +57,7 @@ Result<> read_addresses(Network& network) {
     // On a point-to-point link, IFA_ADDRESS is the far end's.
     netlink::Bytes bytes = row.attribute(IFA_LOCAL);
     if (bytes.empty()) bytes = row.attribute(IFA_ADDRESS);
-    const InterfaceAddress address{entry.ifa_family == AF_INET
-                                       ? IpAddress::from(load<in_addr>(bytes))
-                                       : IpAddress::from(load<in6_addr>(bytes)),
-                                   entry.ifa_prefixlen};
+    const InterfaceAddress address{load_address(bytes), entry.ifa_prefixlen};
     if ((entry.ifa_flags & IFA_F_SECONDARY) != 0) {
       lesser.emplace_back(interface, address);
     } else {
@@ -128,6 +131,34 @@ std::string list_of(const std::vector<Interface>& interfaces) {
   return list;
 }
 
+void add_address(netlink::Question& question, uint16_t type, const IpAddress& ip) {
+  const netlink::Bytes bytes = std::as_bytes(std::span(ip.bytes));
+  question.add(type, ip.is_ipv4() ? bytes.last(sizeof(in_addr)) : bytes);
+}
+
+netlink::Question route_question(const IpAddress& destination,
+                                 const std::optional<IpAddress>& source, uint32_t scope) {
+  const bool ipv4 = destination.is_ipv4();
+  const uint8_t bits = ipv4 ? 32 : 128;
+  netlink::Question question(RTM_GETROUTE,
+                             rtmsg{.rtm_family = static_cast<uint8_t>(ipv4 ? AF_INET : AF_INET6),
+                                   .rtm_dst_len = bits,
+                                   .rtm_src_len = source ? bits : uint8_t{0}});
+  add_address(question, RTA_DST, destination);
+  if (source) add_address(question, RTA_SRC, *source);
+  if (scope != 0) question.add(RTA_OIF, std::as_bytes(std::span(&scope, 1)));
+  return question;
+}
+
+Result<unsigned> mtu_of_interface(unsigned index) {
+  unsigned mtu = 0;
+  const netlink::Question question(RTM_GETLINK, ifinfomsg{.ifi_index = static_cast<int>(index)});
+  auto asked =
+      question.ask([&](const Row& link) { mtu = load<uint32_t>(link.attribute(IFLA_MTU)); });
+  if (!asked) return pass_on(asked);
+  return mtu;
+}
+
 }  // namespace
 
 Result<Network> Network::read() {
@@ -159,6 +190,45 @@ Result<const Interface*> Network::choose(std::string_view name_or_address) const
 bool Network::owns(const IpAddress& ip) const {
   return ip.is_loopback() ||
          std::ranges::any_of(interfaces, [&](const Interface& it) { return has_address(it, ip); });
+}
+
+Result<NextHop> route_to(const IpAddress& destination, std::optional<IpAddress> source,
+                         uint32_t scope) {
+  if (source && source->is_wildcard()) source.reset();
+  const auto no_route = [&](int code, std::string_view reason) {
+    return fail(code, "no route to {}{}: {}", destination.text(),
+                source ? " from " + source->text() : "", reason);
+  };
+  if (source && source->is_ipv4() != destination.is_ipv4()) {
+    return no_route(EAFNOSUPPORT, "one is IPv4 and the other IPv6");
+  }
+  if (!destination.is_link_local() && !destination.is_multicast()) scope = 0;
+
+  NextHop hop{};
+  bool broadcast = false;
+  const auto asked = route_question(destination, source, scope).ask([&](const Row& route) {
+    hop.source = source.value_or(load_address(route.attribute(RTA_PREFSRC)));
+    hop.interface_index = scope != 0 ? scope : outgoing_index(route);
+    hop.mtu = load<uint32_t>(Row(route.attribute(RTA_METRICS), 0).attribute(RTAX_MTU));
+    broadcast = route.header<rtmsg>().rtm_type == RTN_BROADCAST;
+  });
+  if (!asked) {
+    return no_route(asked.error().code, std::generic_category().message(asked.error().code));
+  }
+  if (broadcast) return no_route(ENETUNREACH, "it is a broadcast address");
+  if (hop.source.is_wildcard()) return no_route(EADDRNOTAVAIL, "there is no address to send from");
+  if (hop.mtu == 0) {
+    auto mtu = mtu_of_interface(hop.interface_index);
+    if (!mtu) return pass_on(mtu);
+    hop.mtu = *mtu;
+  }
+  return hop;
+}
+
+unsigned roce_mtu(unsigned link_mtu, bool ipv4) {
+  unsigned payload = largest_roce_mtu;
+  while (payload > smallest_roce_mtu && payload + roce_overhead(ipv4) > link_mtu) payload /= 2;
+  return payload;
 }
 
 }  // namespace farwire::host

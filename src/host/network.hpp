@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -37,5 +38,27 @@ struct Network {
   // Whether `ip` is this host's. All of 127.0.0.0/8 and ::1 always are.
   bool owns(const IpAddress& ip) const;
 };
+
+// How a packet leaves this host.
+struct NextHop {
+  IpAddress source;
+  unsigned interface_index;
+  unsigned mtu;  // Of IP packets: the route's if it has one, learnt or set, else the interface's.
+};
+
+// Asks the kernel's routing table, and sends no packet. A `source` must be of the destination's
+// family; with none, or a wildcard, the kernel picks one. `scope` is the index of the interface for
+// a link-local or multicast destination, and counts for no other.
+Result<NextHop> route_to(const IpAddress& destination, std::optional<IpAddress> source,
+                         uint32_t scope);
+
+inline constexpr unsigned smallest_roce_mtu = 256;
+inline constexpr unsigned largest_roce_mtu = 4096;
+
+// The most that RoCEv2 adds to a payload: IP, UDP, BTH, RETH, immediate data and ICRC.
+constexpr unsigned roce_overhead(bool ipv4) { return (ipv4 ? 20 : 40) + 8 + 12 + 16 + 4 + 4; }
+
+// The largest path MTU, in bytes of payload, whose packets fit in `link_mtu`; 256 if none does.
+unsigned roce_mtu(unsigned link_mtu, bool ipv4);
 
 }  // namespace farwire::host

@@ -36,9 +36,17 @@ uint32_t word_of(const IpAddress& ip, size_t index) {
   return word;
 }
 
+// The bits that number the hosts of an IPv4 subnet. Zero if the address lies in none.
+uint32_t host_mask_of(const InterfaceAddress& address) {
+  return address.ip.is_ipv4() && address.prefix_length < 32 ? UINT32_MAX >> address.prefix_length
+                                                            : 0;
+}
+
+// Hosts with no subnet cannot be reached by LID. Their LIDs still differ, so that a program which
+// tries is told so, and does not talk to its own host.
 uint16_t lid_of(const InterfaceAddress& address) {
-  if (!address.ip.is_ipv4() || address.prefix_length >= 32) return 1;
-  const uint32_t host = word_of(address.ip, 3) & (UINT32_MAX >> address.prefix_length);
+  const uint32_t mask = host_mask_of(address);
+  const uint32_t host = word_of(address.ip, 3) & (mask != 0 ? mask : UINT16_MAX);
   return static_cast<uint16_t>(host == 0 ? last_unicast_lid : (host - 1) % last_unicast_lid + 1);
 }
 
@@ -46,6 +54,15 @@ uint64_t guid_of(const IpAddress& ip) {
   if (ip.is_ipv4()) return guid_prefix | word_of(ip, 3);
   return guid_prefix | uint64_t{6} << 32 |
          (word_of(ip, 0) ^ word_of(ip, 1) ^ word_of(ip, 2) ^ word_of(ip, 3));
+}
+
+unsigned mtu_of(const Interface& interface, Wire wire, bool has_ipv6) {
+  return wire == Wire::shm ? largest_roce_mtu : roce_mtu(interface.mtu, !has_ipv6);
+}
+
+bool looks_like_ethernet(const Settings& settings) {
+  if (settings.link == Link::automatic) return settings.wire == Wire::roce;
+  return settings.link == Link::ethernet;
 }
 
 void add_addresses(std::vector<Gid>& gids, const Interface& interface, size_t limit) {
@@ -85,12 +102,41 @@ Result<PortIdentity> PortIdentity::derive(const Settings& settings, const Networ
   }
   const InterfaceAddress primary = ipv4 ? *ipv4 : *ipv6;
 
-  PortIdentity identity{chosen.name, guid_of(primary.ip), lid_of(primary), {}};
+  PortIdentity identity{.interface_name = chosen.name,
+                        .interface_index = chosen.index,
+                        .address = primary,
+                        .is_ethernet = looks_like_ethernet(settings),
+                        .mtu = mtu_of(chosen, settings.wire, ipv6.has_value()),
+                        .guid = guid_of(primary.ip),
+                        .lid = lid_of(primary)};
   for (const IpAddress& ip : {primary.ip, primary.ip, ipv6.value_or(primary).ip, primary.ip}) {
     identity.gids.push_back({ip, chosen.index, chosen.name});
   }
   add_other_addresses(identity.gids, chosen, network);
   return identity;
+}
+
+std::optional<IpAddress> PortIdentity::address_of(uint16_t peer_lid) const {
+  if (peer_lid == lid) return address.ip;
+  const uint32_t mask = host_mask_of(address);
+  if (peer_lid == 0 || peer_lid > last_unicast_lid || mask == 0 || address.ip.is_loopback())
+    return {};
+
+  const uint32_t ours = word_of(address.ip, 3);
+  const auto with_number = [&](uint64_t host) {
+    return IpAddress::from(in_addr{htonl((ours & ~mask) | static_cast<uint32_t>(host))});
+  };
+  // RFC 3021: a subnet of two addresses has two hosts, and no broadcast address.
+  if (mask == 1) {
+    const IpAddress other = with_number(~ours & mask);
+    if (lid_of({other, address.prefix_length}) != peer_lid) return {};
+    return other;
+  }
+  const uint64_t our_number = std::max(ours & mask, 1U);
+  uint64_t host = (our_number - 1) / last_unicast_lid * last_unicast_lid + peer_lid;
+  if (host >= mask && host > last_unicast_lid) host -= last_unicast_lid;
+  if (host >= mask) return {};
+  return with_number(host);
 }
 
 }  // namespace farwire::host

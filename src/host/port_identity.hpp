@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -27,14 +28,24 @@ struct PortIdentity {
   };
 
   std::string interface_name;
+  unsigned interface_index;
+  InterfaceAddress address;  // The one that gives the GUID, the LID and GID 1.
+  bool is_ethernet;
+  unsigned mtu;   // Bytes of payload in a packet: a power of two from 256 to 4096.
   uint64_t guid;  // In host order. Never 0.
-  uint16_t lid;   // The host's number in its IPv4 subnet, folded into 1 to 0xbfff.
+  // The host's number in its IPv4 subnet, or with no such subnet the last 16 bits of its address,
+  // folded into 1 to 0xbfff.
+  uint16_t lid;
   // Scripts assume indexes 0, 1 and 3, so each holds the chosen interface's IPv4 address (its IPv6
   // address if it has none). Index 2 holds its IPv6 address (else the same as 1), and the host's
   // other addresses follow, loopback last. The rest of the table, at least one entry, is empty.
   std::vector<Gid> gids;
 
   static Result<PortIdentity> derive(const Settings& settings, const Network& network);
+
+  // The host of our subnet that has this LID, if one can. In a subnet so large that several can,
+  // it is the one in the same run of 0xbfff addresses as ours.
+  std::optional<IpAddress> address_of(uint16_t peer_lid) const;
 };
 
 }  // namespace farwire::host

@@ -38,7 +38,7 @@ void add_port(Tree& tree, const std::string& port, const PortIdentity& identity)
   tree.add_file(port + "/rate", "100 Gb/sec (4X EDR)");
   tree.add_file(port + "/state", "4: ACTIVE");
   tree.add_file(port + "/phys_state", "5: LinkUp");
-  tree.add_file(port + "/link_layer", "InfiniBand");
+  tree.add_file(port + "/link_layer", identity.is_ethernet ? "Ethernet" : "InfiniBand");
   tree.add_file(port + "/lid", format("{:#x}", identity.lid));
   tree.add_file(port + "/sm_lid", format("{:#x}", identity.lid));
   tree.add_file(port + "/lid_mask_count", "0");
@@ -48,7 +48,8 @@ void add_port(Tree& tree, const std::string& port, const PortIdentity& identity)
     tree.add_file(format("{}/gids/{}", port, index),
                   gid_text(gid != nullptr ? gid->ip : host::IpAddress{}));
     if (gid == nullptr) continue;
-    tree.add_file(format("{}/gid_attrs/types/{}", port, index), "IB/RoCE v1");
+    tree.add_file(format("{}/gid_attrs/types/{}", port, index),
+                  identity.is_ethernet ? "RoCE v2" : "IB/RoCE v1");
     tree.add_file(format("{}/gid_attrs/ndevs/{}", port, index), gid->interface_name);
   }
 }
