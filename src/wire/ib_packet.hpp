@@ -87,7 +87,7 @@ struct Headers {
   uint32_t immediate;  // In network order, as verbs has it. For has_invalidate, the key.
 
   size_t size() const;
-  // The pad count follows from `payload_size`.
+  // Writes size() bytes. The pad count follows from `payload_size`.
   void emit(std::span<std::byte> to, size_t payload_size) const;
   bool operator==(const Headers&) const = default;
 };
