@@ -246,20 +246,19 @@ std::optional<Packet> Packet::parse(std::span<const std::byte> bytes) {
   if (layout.size == 0 || version != 0 || bytes.size() < overhead) return std::nullopt;
   if (!(layout.parts & data) && bytes.size() != layout.size + icrc_size) return std::nullopt;
 
-  Packet packet{.headers = {.service = static_cast<Service>(opening_word >> 29),
-                            .verb = layout.verb,
-                            .first = (layout.place & opening) != 0,
-                            .last = (layout.place & closing) != 0,
-                            .has_immediate = (layout.parts & immdt) != 0,
-                            .has_invalidate = (layout.parts & ieth) != 0,
-                            .solicited = (opening_word & solicited_bit) != 0,
-                            .wants_ack = (psn_word & wants_ack_bit) != 0,
-                            .partition_key = static_cast<uint16_t>(opening_word),
-                            .destination_qp = qp_word & low_24_bits,
-                            .psn = Psn(psn_word)},
-                .payload = bytes.subspan(layout.size, bytes.size() - overhead)};
-  if (!read_extensions(in, layout.parts, packet.headers)) return std::nullopt;
-  return packet;
+  Headers headers{.service = static_cast<Service>(opening_word >> 29),
+                  .verb = layout.verb,
+                  .first = (layout.place & opening) != 0,
+                  .last = (layout.place & closing) != 0,
+                  .has_immediate = (layout.parts & immdt) != 0,
+                  .has_invalidate = (layout.parts & ieth) != 0,
+                  .solicited = (opening_word & solicited_bit) != 0,
+                  .wants_ack = (psn_word & wants_ack_bit) != 0,
+                  .partition_key = static_cast<uint16_t>(opening_word),
+                  .destination_qp = qp_word & low_24_bits,
+                  .psn = Psn(psn_word)};
+  if (!read_extensions(in, layout.parts, headers)) return std::nullopt;
+  return Packet{headers, bytes.subspan(layout.size, bytes.size() - overhead)};
 }
 
 }  // namespace farwire::wire

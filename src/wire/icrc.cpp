@@ -125,8 +125,11 @@ uint32_t continue_crc(uint32_t crc, std::span<const std::byte> bytes) {
 // Fields that may change on the way count as ones: annex A17.3.3.
 uint32_t icrc_of(const Envelope& envelope, uint16_t identification,
                  std::span<const std::byte> packet) {
-  std::array<std::byte, route_header_size + ipv6_size + udp_size + bth_size> masked;
-  masked.fill(std::byte{0xff});
+  // A call of the CRC costs more than copying a short packet behind its masked headers.
+  constexpr size_t short_packet = 128;
+  constexpr size_t outer_headers = route_header_size + ipv6_size + udp_size;
+  std::array<std::byte, outer_headers + short_packet> masked;
+  std::memset(masked.data(), 0xff, outer_headers);
   const size_t udp_length = udp_size + packet.size();
   std::byte* const ip = &masked[route_header_size];
   std::byte* const udp = is_ipv4(envelope) ? describe_ipv4(ip, envelope, identification, udp_length)
@@ -135,10 +138,12 @@ uint32_t icrc_of(const Envelope& envelope, uint16_t identification,
   store_big_endian(udp + 2, envelope.destination_port);
   store_big_endian(udp + 4, udp_length);
   std::byte* const bth = udp + udp_size;
-  std::memcpy(bth, packet.data(), bth_size);
+  const auto covered = packet.first(packet.size() - Packet::icrc_size);
+  const size_t copied = covered.size() <= short_packet ? covered.size() : bth_size;
+  std::memmove(bth, covered.data(), copied);
   bth[4] = std::byte{0xff};
-  return continue_crc(continue_crc(0, {masked.data(), bth + bth_size}),
-                      packet.subspan(bth_size, packet.size() - bth_size - Packet::icrc_size));
+  const uint32_t crc = continue_crc(0, {masked.data(), bth + copied});
+  return copied == covered.size() ? crc : continue_crc(crc, covered.subspan(copied));
 }
 
 }  // namespace
