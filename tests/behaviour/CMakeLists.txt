@@ -9,6 +9,7 @@ add_executable(behaviour
   harness/counters.cpp
   harness/device.cpp
   harness/end.cpp
+  harness/hosts.cpp
   harness/main.cpp
   harness/memory.cpp
   harness/owned.cpp
@@ -24,33 +25,52 @@ add_executable(behaviour
   guest_test.cpp
   memory_test.cpp
   one_sided_test.cpp
+  port_sharing_test.cpp
   protection_test.cpp
   qp_state_test.cpp
   send_test.cpp
   srq_test.cpp
   tier_test.cpp
-  unreliable_test.cpp)
+  unreliable_test.cpp
+  wire_test.cpp)
 target_include_directories(behaviour PRIVATE .)
 # Optimising the tests takes far longer than it saves.
 target_compile_options(behaviour PRIVATE -O0)
 target_link_libraries(behaviour PRIVATE GTest::gtest nlohmann_json::nlohmann_json Threads::Threads
                       ${FARWIRE_SYSTEM_VERBS} ${FARWIRE_SYSTEM_RDMACM} ${CMAKE_DL_LIBS})
 
-function(farwire_behaviour_test tier network)
+# farwire_behaviour_test(NAME NETWORK [OPTIONS of the launcher...] [FILTER pattern]
+#                        [ENVIRONMENT NAME=VALUE...])
+function(farwire_behaviour_test name network)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "FILTER" "OPTIONS;ENVIRONMENT")
   set(launcher ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/farwire)
-  add_test(NAME behaviour.${tier}
-           COMMAND ${PROJECT_SOURCE_DIR}/scripts/in-namespace ${network} --
-                   ${launcher} run --shm-tier ${tier} -- $<TARGET_FILE:behaviour> --gtest_brief=1)
-  set_tests_properties(behaviour.${tier} PROPERTIES LABELS behaviour TIMEOUT 600
-                       ENVIRONMENT BEHAVIOUR_LAUNCHER=${launcher})
+  list(APPEND arg_ENVIRONMENT BEHAVIOUR_LAUNCHER=${launcher})
+  if(arg_FILTER)
+    list(APPEND arg_ENVIRONMENT GTEST_FILTER=${arg_FILTER})
+  endif()
+  # Moving between two hosts takes privileges over their namespaces.
+  if(network MATCHES "hosts|lossy")
+    set(user --user 0)
+  endif()
+  add_test(NAME behaviour.${name}
+           COMMAND ${PROJECT_SOURCE_DIR}/scripts/in-namespace ${user} ${network} --
+                   ${launcher} run ${arg_OPTIONS} -- $<TARGET_FILE:behaviour> --gtest_brief=1)
+  set_tests_properties(behaviour.${name} PROPERTIES LABELS behaviour TIMEOUT 600
+                       SKIP_RETURN_CODE 77 ENVIRONMENT "${arg_ENVIRONMENT}")
 endfunction()
 
-farwire_behaviour_test(auto veth)
-farwire_behaviour_test(map veth)
-farwire_behaviour_test(copy veth)
-farwire_behaviour_test(ring loopback)
+farwire_behaviour_test(auto veth OPTIONS --shm-tier auto)
+farwire_behaviour_test(map veth OPTIONS --shm-tier map)
+farwire_behaviour_test(copy veth OPTIONS --shm-tier copy)
+farwire_behaviour_test(ring loopback OPTIONS --shm-tier ring)
+farwire_behaviour_test(roce veth OPTIONS --wire roce)
 
 if(NOT FARWIRE_SANITIZE)
+  farwire_behaviour_test(hosts hosts)
+  # The groups that use reliable connections alone.
+  farwire_behaviour_test(lossy lossy ENVIRONMENT BEHAVIOUR_LOSSY=1
+    FILTER Loss.*:Write.*:Read.*:Atomic.*:Send.*:Ordering.*:PathMtu.Messages*:CmConnect.The*)
+
   add_test(NAME behaviour.rxe
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/on-rxe ${PROJECT_SOURCE_DIR}/../shared/kernel-peer
                    $<TARGET_FILE:behaviour> --gtest_brief=1)

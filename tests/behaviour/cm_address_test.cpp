@@ -25,17 +25,26 @@ Owned<rdma_addrinfo> look_up(const char* node, const char* service, rdma_addrinf
   return own(found);
 }
 
-// The client reaches a listener on `listen` through `target`, from `source` if it is given.
-void expect_addresses_agree(Address listen, Address target, std::optional<Address> source = {}) {
+// The client reaches a listener on `listen` through `target`, and finds itself at `local`.
+struct Approach {
+  Address listen;
+  Address target;
+  Address local;
+  bool names_source = false;
+  Host server = Host::other;
+};
+
+void expect_addresses_agree(Approach way) {
   run(
       [&](const Link& link) {
         const Cm cm;
-        const auto server = target.with_port(link.hear<Address>().port());
-        const Connection client(cm.resolve(server, RDMA_PS_TCP, source ? source->get() : nullptr));
+        const auto server = way.target.with_port(link.hear<Address>().port());
+        const Connection client(
+            cm.resolve(server, RDMA_PS_TCP, way.names_source ? way.local.get() : nullptr));
         client.connect(cm);
         rdma_cm_id* id = client.id.get();
         EXPECT_EQ(Address::peer(id).text(), server.text());
-        EXPECT_EQ(Address::local(id).host(), source.value_or(target).host());
+        EXPECT_EQ(Address::local(id).host(), way.local.host());
         EXPECT_EQ(ntohs(rdma_get_dst_port(id)), server.port());
         EXPECT_EQ(ntohs(rdma_get_src_port(id)), Address::local(id).port());
         EXPECT_EQ(link.exchange(Address::peer(id)).text(), Address::local(id).text());
@@ -44,42 +53,60 @@ void expect_addresses_agree(Address listen, Address target, std::optional<Addres
       },
       [&](const Link& link) {
         const Cm cm;
-        const Id listener = cm.listen(link, listen);
+        const Id listener = cm.listen(link, way.listen);
         const Connection server(cm.next_request());
         server.accept(cm);
         rdma_cm_id* id = server.id.get();
         EXPECT_EQ(link.exchange(Address::peer(id)).text(), Address::local(id).text());
         expect_greeting(server.qp, server.buffer);
         link.sync();
-      });
+      },
+      way.server);
 }
 
 TEST(CmAddress, Ipv4WorksWithABoundOrAWildcardListener) {
-  expect_addresses_agree(Address::of_host(), Address::of_host());
-  expect_addresses_agree(Address("0.0.0.0"), Address::of_host(), Address::of_host());
+  const auto server = Address::of_other_host();
+  expect_addresses_agree({server, server, Address::of_host()});
+  expect_addresses_agree({Address("0.0.0.0"), server, Address::of_host(), true});
 }
 
 TEST(CmAddress, Ipv6WorksWithABoundOrAWildcardListener) {
   SKIP_IF(!has_ipv6(), "this host has no IPv6");
-  expect_addresses_agree(Address::of_host(AF_INET6), Address::of_host(AF_INET6));
-  expect_addresses_agree(Address("::"), Address::of_host(AF_INET6));
+  const auto server = Address::of_other_host(AF_INET6);
+  expect_addresses_agree({server, server, Address::of_host(AF_INET6)});
+  expect_addresses_agree({Address("::"), server, Address::of_host(AF_INET6)});
 }
 
 TEST(CmAddress, AnIpv6WildcardListenerTakesIpv4Too) {
   SKIP_IF(!has_ipv6(), "this host has no IPv6");
-  expect_addresses_agree(Address("::"), Address::of_host());
+  expect_addresses_agree({Address("::"), Address::of_other_host(), Address::of_host()});
 }
 
 TEST(CmAddress, LoopbackWorks) {
   SKIP_ON_RXE("has no GID for the loopback interface");
-  expect_addresses_agree(Address("127.0.0.1"), Address("127.0.0.1"));
-  expect_addresses_agree(Address("0.0.0.0"), Address("127.0.0.1"));
-  if (has_ipv6()) expect_addresses_agree(Address("::1"), Address("::1"));
+  const Address ipv4("127.0.0.1");
+  const Address ipv6("::1");
+  expect_addresses_agree({ipv4, ipv4, ipv4, false, Host::same});
+  expect_addresses_agree({Address("0.0.0.0"), ipv4, ipv4, false, Host::same});
+  if (has_ipv6()) expect_addresses_agree({ipv6, ipv6, ipv6, false, Host::same});
 }
 
 TEST(CmAddress, AGivenSourceIsKept) {
   SKIP_ON_RXE("has no GID for the loopback interface");
-  expect_addresses_agree(Address("0.0.0.0"), Address("127.0.0.1"), Address::of_host());
+  expect_addresses_agree(
+      {Address("0.0.0.0"), Address("127.0.0.1"), Address::of_host(), true, Host::same});
+}
+
+TEST(CmAddress, AWildcardListenerIsReachedThroughEitherOfTwoInterfaces) {
+  SKIP_IF(!has_two_hosts(), "it needs two hosts with two links between them");
+  const Address any("0.0.0.0");
+  const std::array clients{Address("192.0.2.1"), Address("198.51.100.1")};
+  const std::array servers{Address("192.0.2.2"), Address("198.51.100.2")};
+  for (const size_t link : {0, 1}) {
+    expect_addresses_agree({any, servers.at(link), clients.at(link)});
+    for (const auto& source : clients)
+      expect_addresses_agree({any, servers.at(link), source, true});
+  }
 }
 
 TEST(CmAddress, BindingToTheInterfaceFindsTheDevice) {
@@ -131,11 +158,13 @@ TEST(CmAddress, AnAddressWithNoRouteIsAnError) {
 
 TEST(CmPort, BelongsToOneProcessUntilItDies) {
   run([] {
-    Process owner([](const Link& link) {
-      const Cm cm;
-      const Id listener = cm.listen(link);
-      await_death();
-    });
+    Process owner(
+        [](const Link& link) {
+          const Cm cm;
+          const Id listener = cm.listen(link);
+          await_death();
+        },
+        Host::same);
     const auto taken = owner.link().hear<Address>();
     const Cm cm;
     EXPECT_EQ(bind_error(cm.make_id(), taken), EADDRINUSE);
@@ -176,6 +205,33 @@ TEST(CmPort, DoesNotClashWithAnotherNetworkNamespace) {
         EXPECT_EQ(rdma_listen(id.get(), 1), 0);
         link.sync();
       });
+}
+
+TEST(CmPort, TwoHostsListenOnTheSameOneAndConnectToEachOther) {
+  SKIP_IF(!has_two_hosts(), "it needs two hosts");
+  const Role role = [](const Link& link) {
+    const Cm servers;
+    const Cm clients;
+    const auto self = Address::of_host().with_port(7471);
+    const Id listener = servers.listen(link, self);
+    const auto other = link.hear<Address>();
+    const Connection client(clients.resolve(other));
+    auto offer = parameters();
+    check(rdma_connect(client.id.get(), &offer));
+    const Connection server(servers.next_request());
+    server.accept(servers);
+    clients.expect(RDMA_CM_EVENT_ESTABLISHED);
+    EXPECT_NE(other.host(), self.host());
+    EXPECT_EQ(Address::local(server.id.get()).text(), self.text());
+    EXPECT_EQ(Address::peer(server.id.get()).host(), other.host());
+
+    server.qp.post_receive({server.buffer.sge()});
+    link.sync();
+    send_greeting(client.qp, client.buffer);
+    EXPECT_TRUE(holds(server.buffer.bytes(0, next_success(server.cq.get()).byte_len), 7));
+    link.sync();
+  };
+  run(role, role);
 }
 
 TEST(CmOption, ReuseAddrSharesAPortUntilOneListens) {

@@ -228,10 +228,13 @@ TEST(CmChurn, AServerStaysLevelAsClientsComeAndGo) {
         const auto server = link.hear<Address>();
         for (int n = 0; n < warm_up + processes; ++n) {
           if (n == warm_up) link.sync();
-          Process([&](const Link&) {
-            for (int k = 0; k < each; ++k) connect_write_and_disconnect(server);
-            leave();
-          }).join();
+          Process(
+              [&](const Link&) {
+                for (int k = 0; k < each; ++k) connect_write_and_disconnect(server);
+                leave();
+              },
+              Host::same)
+              .join();
         }
       },
       [=](const Link& link) {

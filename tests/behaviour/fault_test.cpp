@@ -12,7 +12,7 @@ namespace {
 
 // Shared memory notices a death at once, so there the timeout is infinite.
 Settings mortal() {
-  return {.timeout = static_cast<uint8_t>(on_farwire() ? 0 : 16), .retry_count = 2};
+  return {.timeout = static_cast<uint8_t>(on_shared_memory() ? 0 : 16), .retry_count = 2};
 }
 
 void serve_until_killed(const Link& link) {
@@ -127,8 +127,9 @@ TEST(KilledPeer, ItsSuccessorIsNotMistakenForIt) {
 TEST(StoppedPeer, OutlastsTheRetriesAndCarriesOn) {
   run([] {
     Process peer(serve_until_killed);
-    // A kernel driver answers for a stopped process, so it needs no short timeout to show this.
-    const End a(peer.link(), on_farwire() ? Settings{.timeout = 8, .retry_count = 1} : Settings{});
+    // Only shared memory can tell a stopped process from a lost one, whatever the timeout.
+    const End a(peer.link(),
+                on_shared_memory() ? Settings{.timeout = 8, .retry_count = 1} : Settings{});
     a.sync();
     a.qp.complete(Wr::send({}));
     peer.stop();
@@ -136,6 +137,19 @@ TEST(StoppedPeer, OutlastsTheRetriesAndCarriesOn) {
     EXPECT_TRUE(stays_true([&] { return a.qp.state() == IBV_QPS_RTS; }, 200ms));
     peer.resume();
     for (size_t n = 0; n < each_request(a).size(); ++n) a.success();
+  });
+}
+
+TEST(StoppedPeer, FailsARequestWhenTheRetriesRunOutButNeverWithinAMoment) {
+  ROCE_ONLY("nothing answers for a stopped process there");
+  run([] {
+    Process peer(serve_until_killed);
+    const End a(peer.link(), {.timeout = 1, .retry_count = 1});
+    a.sync();
+    peer.stop();
+    const auto start = Clock::now();
+    EXPECT_EQ(a.qp.perform(Wr::write({a.buffer.sge(0, 8)}, a.remote)), IBV_WC_RETRY_EXC_ERR);
+    EXPECT_GE(Clock::now() - start, 50ms) << "a peer that is only descheduled must survive";
   });
 }
 

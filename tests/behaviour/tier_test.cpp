@@ -18,7 +18,7 @@ constexpr size_t size = 16 * page;
 
 class Tier : public testing::Test {
  protected:
-  void SetUp() override { FARWIRE_ONLY("tiers belong to its shared-memory wire"); }
+  void SetUp() override { SHARED_MEMORY_ONLY("other wires have no tiers"); }
 
   // The tier for memory that peers cannot map.
   static std::string unmapped() {
@@ -298,34 +298,6 @@ TEST_F(Tier, AnotherUsersMemoryIsOutOfReach) {
         link.sync();
         EXPECT_TRUE(is_zero(node.buffer.bytes()));
         leave();  // Without a leak check, which this user may be unable to run.
-      });
-}
-
-TEST_F(Tier, CountersGiveOperationsBytesAndErrors) {
-  connected(
-      [](End& a) {
-        a.sync();
-        for (int n = 0; n < 3; ++n) a.qp.complete(Wr::write({a.buffer.sge(0, 1000)}, a.remote));
-        a.qp.complete(Wr::read({a.buffer.sge(0, 70'000)}, a.remote));
-        a.qp.complete(Wr::fetch_add(a.buffer.sge(0, 8), a.remote, 1));
-        a.qp.complete(Wr::send({a.buffer.sge(0, 5)}));
-        a.sync();
-        EXPECT_EQ(a.qp.perform(Wr::write({a.buffer.sge(0, 8)}, {0, 0})), IBV_WC_REM_ACCESS_ERR);
-        EXPECT_EQ(a.qp.perform(Wr::send({})), IBV_WC_WR_FLUSH_ERR);
-        EXPECT_EQ(shm_counter("write/operations"), 3U);
-        EXPECT_EQ(shm_counter("write/bytes"), 3000U);
-        EXPECT_EQ(shm_counter("read/bytes"), 70'000U);
-        EXPECT_EQ(shm_counter("atomic/operations"), 1U);
-        EXPECT_EQ(shm_counter("send/bytes"), 5U);
-        EXPECT_EQ(counter("/errors/failed"), 1U);
-        EXPECT_EQ(counter("/errors/flushed"), 1U);
-      },
-      [](End& b) {
-        b.qp.post_receive({b.buffer.sge()});
-        b.sync();
-        b.success();
-        EXPECT_EQ(shm_counter("receive/bytes"), 5U);
-        b.sync();
       });
 }
 

@@ -57,6 +57,13 @@ Address Address::of_host(int family) {
   return find_address(family, false).value_or(Address(family == AF_INET ? "127.0.0.1" : "::1"));
 }
 
+Address Address::of_other_host(int family) {
+  Process scout([=](const Link& link) { link.tell(of_host(family)); });
+  const auto address = scout.link().hear<Address>();
+  scout.join();
+  return address;
+}
+
 std::string Address::host() const {
   std::array<char, NI_MAXHOST> text{};
   const int error = getnameinfo(reinterpret_cast<const sockaddr*>(&storage_), sizeof storage_,

@@ -21,6 +21,8 @@ class Address {
 
   // The address of the device's interface: the first that is not loopback, else loopback's.
   static Address of_host(int family = AF_INET);
+  // The same for the host of a Process that this one starts.
+  static Address of_other_host(int family = AF_INET);
   static Address local(rdma_cm_id* id) { return Address(rdma_get_local_addr(id)); }
   static Address peer(rdma_cm_id* id) { return Address(rdma_get_peer_addr(id)); }
 

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "harness/check.hpp"
+#include "harness/device.hpp"
 
 namespace behaviour {
 namespace {
@@ -36,6 +37,10 @@ uint64_t shm_counter(const std::string& path) {
   uint64_t sum = 0;
   for (const auto& tier : entry.at("wires").at("shm")) sum += number_at(tier, "/" + path);
   return sum;
+}
+
+uint64_t wire_counter(const std::string& path) {
+  return on_roce() ? counter("/wires/roce/" + path) : shm_counter(path);
 }
 
 }  // namespace behaviour

@@ -10,5 +10,7 @@ namespace behaviour {
 uint64_t counter(const std::string& path);
 // A shared-memory count summed over the tiers, such as "write/bytes".
 uint64_t shm_counter(const std::string& path);
+// The same count for the wire that joins the two ends of a test.
+uint64_t wire_counter(const std::string& path);
 
 }  // namespace behaviour

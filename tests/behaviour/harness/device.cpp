@@ -4,6 +4,7 @@
 #include <span>
 
 #include "harness/check.hpp"
+#include "harness/hosts.hpp"
 
 namespace behaviour {
 
@@ -20,6 +21,12 @@ bool on_farwire() { return device_name().starts_with("farwire"); }
 bool on_rxe() {
   return device_name().starts_with("rxe") && variable("BEHAVIOUR_NO_EXCUSES", "").empty();
 }
+
+bool on_roce() {
+  return on_farwire() && (has_two_hosts() || variable("FARWIRE_WIRE", "") == "roce");
+}
+
+bool on_shared_memory() { return on_farwire() && !on_roce(); }
 
 std::string shm_tier() { return variable("FARWIRE_SHM_TIER", "auto"); }
 

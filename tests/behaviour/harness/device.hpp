@@ -11,6 +11,9 @@
 #define SKIP_IF(condition, reason) \
   if (condition) GTEST_SKIP() << reason
 #define FARWIRE_ONLY(reason) SKIP_IF(!::behaviour::on_farwire(), "farwire only: " reason)
+#define ROCE_ONLY(reason) SKIP_IF(!::behaviour::on_roce(), "farwire's RoCEv2 only: " reason)
+#define SHARED_MEMORY_ONLY(reason) \
+  SKIP_IF(!::behaviour::on_shared_memory(), "farwire's shared memory only: " reason)
 #define SKIP_ON_RXE(reason) SKIP_IF(::behaviour::on_rxe(), "rxe " reason)
 
 namespace behaviour {
@@ -37,6 +40,9 @@ std::string variable(const char* name, const char* otherwise);
 std::string device_name();
 bool on_farwire();
 bool on_rxe();
+// Which of farwire's wires joins the two ends of a test. Neither holds for another device.
+bool on_roce();
+bool on_shared_memory();
 // "auto", "map", "copy" or "ring".
 std::string shm_tier();
 

@@ -43,7 +43,7 @@ void Link::get(void* data, size_t size, Here here) const {
   }
 }
 
-Process::Process(const Role& role) {
+Process::Process(const Role& role, Host host) {
   std::array<int, 2> ends{};
   check(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()));
   check(std::fflush(nullptr));
@@ -52,7 +52,10 @@ Process::Process(const Role& role) {
   if (pid_ == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     close(ends[0]);
-    until_abandoned([&] { role(Link(ends[1])); });
+    until_abandoned([&] {
+      move_to(host);
+      role(Link(ends[1]));
+    });
     std::exit(exit_status());
   }
   close(ends[1]);
@@ -106,13 +109,13 @@ void await_death() {
 }
 
 void run(const std::function<void()>& body, Here here) {
-  until_abandoned([&] { Process([&](const Link&) { body(); }).join(here); });
+  until_abandoned([&] { Process([&](const Link&) { body(); }, Host::same).join(here); });
 }
 
-void run(const Role& first, const Role& second, Here here) {
+void run(const Role& first, const Role& second, Host host_of_second, Here here) {
   run(
       [&] {
-        Process other(second);
+        Process other(second, host_of_second);
         first(other.link());
         other.join(here);
       },

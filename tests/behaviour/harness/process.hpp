@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include "harness/check.hpp"
+#include "harness/hosts.hpp"
 
 namespace behaviour {
 
@@ -50,7 +51,7 @@ using Role = std::function<void(const Link&)>;
 // fork. A child that was neither joined nor killed is killed by the destructor.
 class Process {
  public:
-  explicit Process(const Role& role);
+  explicit Process(const Role& role, Host host = Host::other);
   ~Process();
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
@@ -79,7 +80,8 @@ class Process {
 // Runs a test's body in a process of its own, so the suite's process never opens the device.
 void run(const std::function<void()>& body, Here here = Here());
 // Runs two roles in two processes.
-void run(const Role& first, const Role& second, Here here = Here());
+void run(const Role& first, const Role& second, Host host_of_second = Host::other,
+         Here here = Here());
 
 // A thread of a test. The destructor joins it.
 class Thread {

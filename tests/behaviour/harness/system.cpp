@@ -41,7 +41,7 @@ std::vector<int> numbers(const std::string& directory) {
 }
 
 bool holds_in_a_child(const Condition& condition) {
-  return Process([&](const Link&) { _exit(condition() ? 0 : 1); }).passed();
+  return Process([&](const Link&) { _exit(condition() ? 0 : 1); }, Host::same).passed();
 }
 
 void install_filter(std::array<uint32_t, 2> calls, uint32_t for_these, uint32_t for_others,
