@@ -38,8 +38,20 @@ function(client_test module network)
                        TIMEOUT 600)
 endfunction()
 
-client_test(stock veth)
-client_test(stock loopback)
+# The same for one class of the stock programs' tests.
+function(stock_test name network class)
+  add_test(NAME clients.stock.${name}
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-installed ${PROJECT_BINARY_DIR} ${network}
+                   stock_test.${class})
+  set_tests_properties(clients.stock.${name} PROPERTIES LABELS clients SKIP_RETURN_CODE 77
+                       TIMEOUT 600)
+endfunction()
+
+stock_test(veth veth OneHost)
+stock_test(loopback loopback OneHost)
+stock_test(roce veth Roce)
+stock_test(hosts namespaces TwoHosts)
+client_test(network namespaces)
 client_test(launcher loopback)
 client_test(inspection veth)
 client_test(discovery veth)

@@ -1,93 +1,57 @@
-"""Debian's own RDMA programs, unmodified, with their validation on and no other flags."""
+"""Debian's own RDMA programs, unmodified, with their validation on, over each wire."""
 
-import os
-import re
-import subprocess
 import unittest
 
-from support import HAS_IPV6, IPV4, IPV6, PATIENCE, RUN, TestCase
-from support import rdma_port_is_open, tcp_port_is_open
-
-# The programs' default ports.
-PINGPONG_PORT = PERFTEST_PORT = 18515
-RPING_PORT = UDADDY_PORT = 7174
-RDMA_SERVER_PORT = UCMATOSE_PORT = 7471
+from hosts import NOBODY, Host, neighbours
+from pairs import RDMA_SERVER_PORT, UCMATOSE_PORT, UDADDY_PORT, Pairs
+from support import HAS_IPV6, IPV4, IPV6
 
 
-class Stock(TestCase):
-    def pair(self, server_command, is_ready, client_command):
-        """Runs both ends, which must succeed with no word from farwire. Returns their outputs."""
-        server = self.start([*RUN, *server_command])
-        try:
-            server.wait_until(is_ready)
-            client = self.start([*RUN, *client_command])
-            try:
-                succeeded = client.process.wait(PATIENCE) == server.process.wait(PATIENCE) == 0
-            except subprocess.TimeoutExpired:
-                succeeded = False
-            client.process.kill()
-        finally:
-            server.process.kill()
-            server.process.wait()
-        both = f"\nserver:\n{server.output()}\nclient:\n{client.output()}"
-        self.assertTrue(succeeded, f"{server.process.returncode}, {client.process.poll()}{both}")
-        self.assertNotIn("farwire[", both)
-        return server.output(), client.output()
+class EveryProgram:
+    """The tests that each class below runs on its own hosts."""
+
+    link_layer = "InfiniBand"
+    pingpong_options = []
 
     def test_the_user_has_no_privileges(self):
-        self.assertEqual(os.getuid(), 65534)
+        self.assertEqual(self.output(self.client.command(["id", "-u"])), f"{NOBODY}\n")
 
     def test_ibv_devinfo(self):
-        text = self.output([*RUN, "ibv_devinfo"])
+        text = self.output(self.client.command(["ibv_devinfo"]))
         self.assertRegex(text, r"hca_id:\s+farwire0\n")
         self.assertRegex(text, r"state:\s+PORT_ACTIVE")
         self.assertRegex(text, r"port_lid:\s+1\n")
-        self.assertRegex(text, r"link_layer:\s+InfiniBand")
+        self.assertRegex(text, rf"link_layer:\s+{self.link_layer}")
 
     def test_ibv_devinfo_lists_the_gids(self):
-        self.assertRegex(self.output([*RUN, "ibv_devinfo", "-v"]), r"GID\[ +1\]:\s+\S*:ffff:")
+        text = self.output(self.client.command(["ibv_devinfo", "-v"]))
+        self.assertRegex(text, r"GID\[ +1\]:\s+\S*:ffff:")
 
     def test_pingpong(self):
         for kind in ("rc", "uc", "ud", "srq"):
             for events in ([], ["-e"]):
-                command = [f"ibv_{kind}_pingpong", "-c", *events]
-                with self.subTest(" ".join(command)):
-                    ends = self.pair(
-                        command, lambda: tcp_port_is_open(PINGPONG_PORT), [*command, IPV4]
-                    )
-                    for text in ends:
-                        self.assertRegex(text, r"\n1000 iters in ")
-                        self.assertNotIn("invalid data", text)
-
-    def check_rping(self, address):
-        options = ["-a", address, "-C", "5", "-V", "-v"]
-        server, client = self.pair(
-            ["rping", "-s", *options],
-            lambda: rdma_port_is_open(RPING_PORT),
-            ["rping", "-c", *options],
-        )
-        for text in (server, client):
-            self.assertEqual(re.findall(r"ping data: rdma-ping-(\d): ", text), list("01234"))
-            self.assertNotIn("mismatch", text)
+                with self.subTest(kind=kind, events=events):
+                    self.check_pingpong(kind, *events, *self.pingpong_options)
 
     def test_rping_ipv4(self):
-        self.check_rping(IPV4)
+        self.check_rping(self.server.ipv4)
 
     @unittest.skipUnless(HAS_IPV6, "this kernel has no IPv6")
     def test_rping_ipv6(self):
-        self.check_rping(IPV6)
+        self.check_rping(self.server.ipv6)
 
     def test_rdma_server_and_client(self):
         server, client = self.pair(
             ["rdma_server"],
-            lambda: rdma_port_is_open(RDMA_SERVER_PORT),
-            ["rdma_client", "-s", IPV4],
+            self.rdma_listener(RDMA_SERVER_PORT),
+            ["rdma_client", "-s", self.server.ipv4],
         )
         self.assertIn("rdma_server: end 0", server)
         self.assertIn("rdma_client: end 0", client)
 
     def check_cm_example(self, program, port):
-        for text in self.pair([program], lambda: rdma_port_is_open(port), [program, "-s", IPV4]):
+        client = [program, "-s", self.server.ipv4]
+        for text in self.pair([program], self.rdma_listener(port), client):
             self.assertIn("data transfers complete", text)
             self.assertIn("return status 0", text)
 
@@ -97,20 +61,39 @@ class Stock(TestCase):
     def test_udaddy(self):
         self.check_cm_example("udaddy", UDADDY_PORT)
 
-    def check_perftest(self, options, port_is_open):
+    def check_every_perftest(self, *options):
         for operation in ("write", "read", "send", "atomic"):
             for measure in ("lat", "bw"):
-                command = [f"ib_{operation}_{measure}", *options]
-                with self.subTest(" ".join(command)):
-                    _, client = self.pair(
-                        command, lambda: port_is_open(PERFTEST_PORT), [*command, IPV4]
-                    )
-                    # Bytes, iterations, and then the figures, of which the second is never 0.
-                    row = re.search(r"#bytes.*\n(?:[A-Z].*\n)* \d+\s+\d+\s+\S+\s+(\S+)", client)
-                    self.assertTrue(row and float(row[1]) > 0, client)
+                with self.subTest(program := f"ib_{operation}_{measure}"):
+                    self.check_perftest(program, *options)
 
     def test_perftest(self):
-        self.check_perftest([], tcp_port_is_open)
+        self.check_every_perftest()
 
     def test_perftest_through_rdma_cm(self):
-        self.check_perftest(["-R"], rdma_port_is_open)
+        self.check_every_perftest("-R")
+
+
+class OneHost(EveryProgram, Pairs):
+    server = client = Host(IPV4, IPV6)
+
+
+class Roce(EveryProgram, Pairs):
+    server = client = Host(IPV4, IPV6, ["--wire", "roce"])
+    link_layer = "Ethernet"
+    pingpong_options = ["-g", "1"]
+
+    def test_pingpong_by_the_other_gid_indexes_that_scripts_assume(self):
+        for index in ("0", "3"):
+            with self.subTest(index):
+                self.check_pingpong("rc", "-g", index)
+
+
+class TwoHosts(EveryProgram, Pairs):
+    def setUp(self):
+        self.client, self.server = neighbours(self)
+
+    def test_pingpong_by_gid(self):
+        for index in ("0", "1", "3"):
+            with self.subTest(index):
+                self.check_pingpong("rc", "-g", index)

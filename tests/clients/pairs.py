@@ -1,0 +1,69 @@
+"""Runs Debian's own RDMA programs, unmodified, as a server on one host and a client on another."""
+
+import re
+import subprocess
+
+from support import PATIENCE, TestCase
+
+# The programs' default ports.
+PINGPONG_PORT = PERFTEST_PORT = 18515
+RPING_PORT = UDADDY_PORT = 7174
+RDMA_SERVER_PORT = UCMATOSE_PORT = 7471
+
+
+class Pairs(TestCase):
+    """A subclass sets `server` and `client`, each a Host."""
+
+    def serve(self, command, is_ready):
+        server = self.start(self.server.command(command))
+        server.wait_until(is_ready)
+        return server
+
+    def pair(self, server_command, is_ready, client_command):
+        """Runs both ends, which must succeed with no word from farwire. Returns their outputs."""
+        server = self.start(self.server.command(server_command))
+        try:
+            server.wait_until(is_ready)
+            client = self.start(self.client.command(client_command))
+            try:
+                succeeded = client.process.wait(PATIENCE) == server.process.wait(PATIENCE) == 0
+            except subprocess.TimeoutExpired:
+                succeeded = False
+            client.process.kill()
+        finally:
+            server.process.kill()
+            server.process.wait()
+        both = f"\nserver:\n{server.output()}\nclient:\n{client.output()}"
+        self.assertTrue(succeeded, f"{server.process.returncode}, {client.process.poll()}{both}")
+        self.assertNotIn("farwire[", both)
+        return server.output(), client.output()
+
+    def tcp_listener(self, port):
+        return lambda: self.server.has_tcp_listener(port)
+
+    def rdma_listener(self, port):
+        return lambda: self.server.has_rdma_listener(port)
+
+    def check_pingpong(self, kind, *options, iterations=1000):
+        command = [f"ibv_{kind}_pingpong", "-c", "-n", str(iterations), *options]
+        ends = self.pair(command, self.tcp_listener(PINGPONG_PORT), [*command, self.server.ipv4])
+        for text in ends:
+            self.assertIn(f"\n{iterations} iters in ", text)
+            self.assertNotIn("invalid data", text)
+
+    def check_rping(self, address, *options):
+        options = ["-a", address, "-C", "5", "-V", "-v", *options]
+        ends = self.pair(
+            ["rping", "-s", *options], self.rdma_listener(RPING_PORT), ["rping", "-c", *options]
+        )
+        for text in ends:
+            self.assertEqual(re.findall(r"ping data: rdma-ping-(\d): ", text), list("01234"))
+            self.assertNotIn("mismatch", text)
+
+    def check_perftest(self, program, *options):
+        command = [program, *options]
+        listener = self.rdma_listener if "-R" in options else self.tcp_listener
+        _, client = self.pair(command, listener(PERFTEST_PORT), [*command, self.server.ipv4])
+        # Bytes, iterations, and then the figures, of which the second is never 0.
+        row = re.search(r"#bytes.*\n(?:[A-Z].*\n)* \d+\s+\d+\s+\S+\s+(\S+)", client)
+        self.assertTrue(row and float(row[1]) > 0, client)
