@@ -1,0 +1,52 @@
+"""What tshark makes of the packets that farwire sent during rxe_test."""
+
+import os
+import subprocess
+import unittest
+
+OURS = "udp.dstport == 4791 && !icmp && !icmpv6 && (ip.src == 192.0.2.1 || ipv6.src == 2001:db8::1)"
+FIELDS = {
+    "frame": "frame.number",
+    "opcode": "infiniband.bth.opcode",
+    "attribute": "infiniband.mad.attributeid",
+    "malformed": "_ws.malformed",
+}
+# These guess at the programs' payloads, and call them malformed when the guess is wrong.
+UPPER_LAYERS = ["rpcordma", "smb_direct", "nvme-rdma", "iser", "smc", "lnet", "infiniband_sdp"]
+
+
+class Capture(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        command = ["tshark", "-n", "-r", os.environ["TEST_CAPTURE"], "-Y", OURS, "-T", "fields"]
+        for field in FIELDS.values():
+            command += ["-e", field]
+        for protocol in UPPER_LAYERS:
+            command += ["--disable-protocol", protocol]
+        lines = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+        cls.packets = [dict(zip(FIELDS, line.split("\t"))) for line in lines.splitlines()]
+
+    def numbers(self, field):
+        return {int(packet[field], 0) for packet in self.packets if packet[field]}
+
+    def test_every_packet_is_well_formed_infiniband(self):
+        bad = [packet for packet in self.packets if packet["malformed"] or not packet["opcode"]]
+        self.assertEqual(bad[:10], [])
+
+    def test_the_capture_has_each_kind_of_packet(self):
+        # InfiniBand Architecture Specification, volume 1, 9.2.1.
+        opcodes = {
+            "RC Send": {0x00, 0x01, 0x02, 0x04},
+            "RC Write": {0x06, 0x07, 0x08},
+            "Read request and responses": {0x0C, 0x0D, 0x0E, 0x0F},
+            "acknowledgements": {0x11, 0x12},
+            "atomics": {0x13, 0x14},
+            "UC Send": {0x20, 0x21, 0x22},
+            "UD Send": {0x64},
+        }
+        for kind, wanted in opcodes.items():
+            self.assertEqual(wanted - self.numbers("opcode"), set(), kind)
+
+    def test_the_capture_has_each_step_of_a_connection(self):
+        req, rep, rtu, dreq = 0x10, 0x13, 0x14, 0x15
+        self.assertEqual({req, rep, rtu, dreq} - self.numbers("attribute"), set())
