@@ -20,25 +20,30 @@ struct alignas(cmsghdr) ControlBuffer {
 
 using AddressCall = int (*)(int, const sockaddr*, socklen_t);
 
-// Makes a socket and binds or connects it to an abstract name.
-Result<Descriptor> socket_at(int type, std::string_view name, AddressCall call) {
-  auto made = Descriptor::from(socket(AF_UNIX, type | socket_flags, 0), "cannot create a socket");
-  if (!made) return made;
+bool call_at(const Descriptor& socket, std::string_view name, AddressCall call) {
   sockaddr_un address{.sun_family = AF_UNIX};
   const size_t length = name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
   const auto size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length);
-  if (call(made->get(), reinterpret_cast<sockaddr*>(&address), size) != 0) return fail_errno(name);
+  return call(socket.get(), reinterpret_cast<sockaddr*>(&address), size) == 0;
+}
+
+// Makes a socket and binds or connects it to an abstract name.
+Result<Descriptor> socket_at(int type, std::string_view name, AddressCall call) {
+  auto made = Descriptor::from(socket(AF_UNIX, type | socket_flags, 0), "cannot create a socket");
+  if (made && !call_at(*made, name, call)) return fail_errno(name);
   return made;
+}
+
+bool identify(const Descriptor& socket, ucred& peer) {
+  socklen_t size = sizeof peer;
+  return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0;
 }
 
 }  // namespace
 
 Result<LocalSocket> LocalSocket::if_same_user(Descriptor socket) {
   ucred peer{};
-  socklen_t size = sizeof peer;
-  if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
-    return fail_errno("cannot identify a local peer");
-  }
+  if (!identify(socket, peer)) return fail_errno("cannot identify a local peer");
   if (peer.uid != geteuid()) {
     return fail(EACCES, "it belongs to user {}, and shared memory joins only one user's processes",
                 peer.uid);
@@ -50,6 +55,18 @@ Result<LocalSocket> LocalSocket::connect(std::string_view name) {
   auto socket = socket_at(SOCK_SEQPACKET, name, ::connect);
   if (!socket) return pass_on(socket);
   return if_same_user(std::move(*socket));
+}
+
+std::optional<LocalSocket> LocalSocket::try_connect(std::string_view name) {
+  const NoCancellation no_cancellation;
+  Descriptor made(socket(AF_UNIX, SOCK_SEQPACKET | socket_flags, 0));
+  ucred peer{};
+  if (!made || !call_at(made, name, ::connect) || !identify(made, peer)) return std::nullopt;
+  if (peer.uid != geteuid()) {
+    errno = EACCES;
+    return std::nullopt;
+  }
+  return LocalSocket(std::move(made), peer.pid);
 }
 
 Result<LocalSocket> LocalSocket::accept(int listener) {

@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -29,6 +30,8 @@ class LocalSocket {
 
   // ECONNREFUSED if nobody listens there; EACCES if another user does.
   static Result<LocalSocket> connect(std::string_view name);
+  // The same with the reason in errno, so it never allocates. It is no cancellation point.
+  static std::optional<LocalSocket> try_connect(std::string_view name);
   // EAGAIN if nobody is waiting. Other users are turned away.
   static Result<LocalSocket> accept(int listener);
 

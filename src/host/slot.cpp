@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "base/random.hpp"
-
 namespace farwire::host {
 namespace {
 
@@ -14,10 +12,9 @@ std::string name_of(SlotNumber number) {
 }  // namespace
 
 Result<Slot> Slot::claim() {
-  // A random start makes it unlikely that the QP numbers of a dead process come straight back.
-  const uint64_t start = random_bits() % last_slot;
-  for (unsigned step = 0; step < last_slot; ++step) {
-    const auto number = static_cast<SlotNumber>(1 + (start + step) % last_slot);
+  // The lowest, because the RoCEv2 port needs a socket for every slot up to the highest in use.
+  for (unsigned candidate = 1; candidate <= last_slot; ++candidate) {
+    const auto number = static_cast<SlotNumber>(candidate);
     auto listener = listen_locally(name_of(number));
     if (listener) return Slot{number, std::move(*listener)};
     if (listener.error().code != EADDRINUSE) return pass_on(listener);

@@ -1,0 +1,10 @@
+add_library(farwire_roce_udp STATIC
+  datagram_reader.cpp
+  mailbox.cpp
+  packet_sender.cpp
+  path_errors.cpp
+  port_group.cpp
+  shelf.cpp
+  sockets.cpp
+  udp_port.cpp)
+target_link_libraries(farwire_roce_udp PUBLIC farwire_core farwire_wire)

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <span>
+
+#include "base/mapping.hpp"
+#include "transport/roce/packet_sink.hpp"
+#include "transport/roce/udp/path_errors.hpp"
+#include "transport/roce/udp/sockets.hpp"
+
+namespace farwire::roce {
+
+// Builds the packets of one address family and sends them in as few system calls as it can. After
+// open() it neither allocates nor is a cancellation point.
+class PacketSender final : public PacketSink {
+ public:
+  PacketSender(core::Progress& progress, UdpPort::Handler& handler, UdpPort& owner, uint16_t port)
+      : port_(port), errors_(progress, handler, owner) {}
+
+  // If the host lacks the family this succeeds, and every packet draws an error.
+  Result<> open(Family family);
+
+  std::span<std::byte> add(const Route& route, const wire::Headers& headers,
+                           size_t payload_size) override;
+  void take_back() override;
+  void flush() {
+    if (train_count_ != 0) send_trains();
+  }
+
+ private:
+  static constexpr size_t most_trains = 64;
+
+  // Packets that the kernel takes as one and cuts up: all of `segment_size` bytes but for the last.
+  struct Train {
+    Route route;
+    host::SlotNumber slot;
+    size_t segment_size;
+    std::span<std::byte> bytes;
+
+    bool is_single() const { return bytes.size() <= segment_size; }
+    std::span<std::byte> segment_at(size_t offset) const {
+      return bytes.subspan(offset, std::min(segment_size, bytes.size() - offset));
+    }
+  };
+
+  // What a msghdr points to.
+  struct Label {
+    sockaddr_storage destination;
+    iovec data;
+    alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(in6_pktinfo)) +
+                                               3 * CMSG_SPACE(sizeof(int))> control;
+  };
+
+  bool can_extend(const Train& train, const Route& route, host::SlotNumber slot, size_t size) const;
+  void send_trains();
+  // Seals the packets too.
+  msghdr prepare(const Train& train, Label& label) const;
+  int send_again(const msghdr& header, int error) const;
+  [[gnu::cold]] void recover(const Train& train, const msghdr& header, int error);
+
+  uint16_t port_;
+  SendingSocket socket_;
+  PathErrors errors_;
+  Mapping buffer_;
+  size_t used_ = 0;
+  size_t last_size_ = 0;
+  size_t train_count_ = 0;
+  std::array<Train, most_trains> trains_{};
+  std::array<Label, most_trains> labels_{};
+  std::array<mmsghdr, most_trains> headers_{};
+};
+
+}  // namespace farwire::roce

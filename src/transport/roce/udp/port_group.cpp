@@ -1,0 +1,124 @@
+#include "transport/roce/udp/port_group.hpp"
+
+#include <fmt/format.h>
+#include <poll.h>
+
+#include <array>
+#include <thread>
+
+#include "base/time.hpp"
+
+namespace farwire::roce {
+namespace {
+
+// The member that took our call may have been stopped before it could answer.
+constexpr Duration wait_for_answer = 200ms;
+constexpr Duration wait_for_members = 5s;
+// The last member's door may close a moment before its UDP sockets do.
+constexpr Duration wait_for_port = 250ms;
+constexpr Duration pause_between_tries = 2ms;
+
+// Here and below, EAGAIN means that another try may succeed.
+Failure try_again() { return Failure(Error{EAGAIN, {}}); }
+
+Failure taken_by(std::string_view holder, uint16_t port) {
+  return fail(EADDRINUSE, "UDP port {} is held by {}; give all hosts another with --udp-port", port,
+              holder);
+}
+
+Result<PortGroup> found(const std::string& door_name, uint16_t port) {
+  auto door = host::listen_locally(door_name);
+  if (!door) return door.error().code == EADDRINUSE ? try_again() : pass_on(door);
+  auto shelf = Shelf::make();
+  if (!shelf) return pass_on(shelf);
+  auto stocked = shelf->stock(Family::ipv6);
+  if (!stocked && stocked.error().code == EAFNOSUPPORT) stocked = shelf->stock(Family::ipv4);
+  if (!stocked) return pass_on(stocked);
+  auto contents = shelf->look();
+  if (!contents) return pass_on(contents);
+  if (auto bound = bind_first(contents->sockets[0], port); !bound) {
+    if (bound.error().code != EADDRINUSE) return pass_on(bound);
+    return taken_by("another program, or by the kernel's rxe driver", port);
+  }
+  return PortGroup{std::move(*door), {std::move(shelf->reader)}};
+}
+
+Result<PortGroup> await_admission(const host::LocalSocket& call) {
+  pollfd readable{.fd = call.fd(), .events = POLLIN};
+  poll(&readable, 1, static_cast<int>(wait_for_answer / 1ms));
+  std::array<std::byte, 1> byte{};
+  auto answer = call.receive(byte);
+  if (answer.status != host::LocalSocket::Status::done) return try_again();
+  if (answer.descriptors.size() != 2) {
+    return fail(EMFILE, "too many descriptors are {} to share the UDP port; raise ulimit -n",
+                answer.lost_descriptors ? "open" : "in flight");
+  }
+  return PortGroup{std::move(answer.descriptors[0]), {std::move(answer.descriptors[1])}};
+}
+
+Result<PortGroup> try_to_enter(const std::string& door_name, uint16_t port) {
+  auto call = host::LocalSocket::connect(door_name);
+  if (call) return await_admission(*call);
+  if (call.error().code == ECONNREFUSED) return found(door_name, port);
+  if (call.error().code == EACCES) return taken_by("another user", port);
+  return pass_on(call);
+}
+
+// Gets the door and the first shelf.
+Result<PortGroup> enter(uint16_t port) {
+  const std::string door_name = fmt::format("farwire/udp/{}", port);
+  const Instant start = Clock::now();
+  Instant first_found_taken = never;
+  for (;; std::this_thread::sleep_for(pause_between_tries)) {
+    const Instant now = Clock::now();
+    auto group = try_to_enter(door_name, port);
+    if (group) return group;
+    if (group.error().code == EADDRINUSE) {
+      first_found_taken = std::min(first_found_taken, now);
+      if (now - first_found_taken < wait_for_port) continue;
+    }
+    if (group.error().code != EAGAIN) return group;
+    if (now - start > wait_for_members) {
+      return fail(ETIMEDOUT,
+                  "all processes that hold UDP port {} are stopped; let one continue, or give all "
+                  "hosts another port with --udp-port",
+                  port);
+    }
+  }
+}
+
+}  // namespace
+
+Result<PortGroup> PortGroup::join(uint16_t port, host::SlotNumber slot) {
+  auto group = enter(port);
+  if (!group) return group;
+  auto contents = group->first_shelf.look();
+  if (!contents) return pass_on(contents);
+  group->common = std::move(contents->sockets[0]);
+
+  for (size_t index = 1; index <= static_cast<size_t>(slot); ++index) {
+    if (index % Shelf::capacity == 0) {
+      const Shelf shelf = std::move(contents->next);
+      contents->sockets = {};
+      contents = shelf.look();
+      if (!contents && contents.error().code == EAGAIN) {
+        contents = shelf.stock(family_of(group->common)).and_then([&] { return shelf.look(); });
+      }
+      if (!contents) return pass_on(contents);
+    }
+    group->own = std::move(contents->sockets[index % Shelf::capacity]);
+    if (auto bound = bind_next(group->own, port); !bound) return pass_on(bound);
+  }
+  return group;
+}
+
+void PortGroup::admit(const host::LocalSocket& newcomer) const {
+  const std::array<std::byte, 1> byte{};
+  const std::array descriptors{door.get(), first_shelf.reader.get()};
+  // An answer without descriptors tells it that too many are in flight.
+  if (newcomer.send(byte, descriptors) == host::LocalSocket::Status::would_block) {
+    newcomer.send(byte);
+  }
+}
+
+}  // namespace farwire::roce

@@ -1,0 +1,231 @@
+#include "transport/roce/udp/udp_port.hpp"
+
+#include <algorithm>
+#include <functional>
+
+#include "base/cancellation.hpp"
+#include "base/log.hpp"
+#include "base/sanitizer.hpp"
+#include "core/acceptor.hpp"
+#include "transport/roce/udp/datagram_reader.hpp"
+#include "transport/roce/udp/mailbox.hpp"
+#include "transport/roce/udp/packet_sender.hpp"
+#include "transport/roce/udp/port_group.hpp"
+#include "wire/cm_message.hpp"
+#include "wire/icrc.hpp"
+
+namespace farwire::roce {
+namespace {
+
+constexpr uint32_t management_qp = 1;
+
+host::SlotNumber owner_of(wire::CommunicationId id) {
+  return host::slot_of(static_cast<uint32_t>(id) >> 8);
+}
+
+std::optional<uint64_t> requested_service(const wire::CmMessage& message) {
+  if (const auto* body = std::get_if<wire::ConnectRequest>(&message.body)) return body->service_id;
+  if (const auto* body = std::get_if<wire::ServiceRequest>(&message.body)) return body->service_id;
+  return std::nullopt;
+}
+
+// Calls a function while a socket is readable.
+class Watch final : core::Watcher {
+ public:
+  Watch(core::Progress& progress, const Descriptor& socket, std::function<void()> action)
+      : progress_(progress), socket_(socket.get()), action_(std::move(action)) {}
+  ~Watch() override { stop(); }
+
+  Result<> start() {
+    if (started_) return {};
+    auto watched = progress_.watch(socket_, *this);
+    started_ = watched.has_value();
+    return watched;
+  }
+  void stop() {
+    if (std::exchange(started_, false)) progress_.unwatch(socket_);
+  }
+
+ private:
+  void on_readable() override { action_(); }
+
+  core::Progress& progress_;
+  int socket_;
+  std::function<void()> action_;
+  bool started_ = false;
+};
+
+class SharedPort final : public UdpPort {
+ public:
+  SharedPort(core::Progress& progress, uint16_t port, host::SlotNumber slot, Handler& handler,
+             PortGroup group)
+      : port_(port),
+        slot_(slot),
+        handler_(handler),
+        group_(std::move(group)),
+        ipv4_(progress, handler, *this, port),
+        ipv6_(progress, handler, *this, port),
+        courier_(port),
+        mailbox_(progress, port, [this](const Letter& letter) { on_letter(letter); }),
+        door_(progress, group_.door.get(),
+              [this](const host::LocalSocket& newcomer) { group_.admit(newcomer); }),
+        own_watch_(progress, group_.own, [this] { poll(); }),
+        common_watch_(progress, group_.common, [this] { read(common_reader_); }) {}
+
+  Result<> open() {
+    receive_buffer_bytes_ = adopt(group_.own);
+    return own_reader_
+        .open(group_.own.get(), DatagramReader::largest_batch)
+        // One at a time, so that a member that is stopped sits on one CM message at most.
+        .and_then([&] { return common_reader_.open(group_.common.get(), 1); })
+        .and_then([&] { return ipv4_.open(Family::ipv4); })
+        .and_then([&] { return ipv6_.open(Family::ipv6); })
+        .and_then([&] { return mailbox_.claim_slot(slot_); })
+        .map([&](Mailbox::Claim claim) { slot_claim_ = std::move(claim); })
+        .and_then([&] { return door_.start(); })
+        .and_then([&] { return own_watch_.start(); })
+        .and_then([&] { return common_watch_.start(); });
+  }
+
+  std::span<std::byte> add(const Route& route, const wire::Headers& headers,
+                           size_t payload_size) override {
+    last_sender_ = route.destination.is_ipv4() ? &ipv4_ : &ipv6_;
+    return last_sender_->add(route, headers, payload_size);
+  }
+  void take_back() override { last_sender_->take_back(); }
+  void flush() override {
+    ipv4_.flush();
+    ipv6_.flush();
+  }
+
+  bool poll() override {
+    // A poll from within the handler would overwrite the batch that it is being given.
+    if (polling_) return false;
+    const std::unique_ptr<bool, void (*)(bool*)> reset(&polling_,
+                                                       [](bool* flag) { *flag = false; });
+    polling_ = true;
+    return read(own_reader_);
+  }
+
+  void set_waking(bool waking) override {
+    if (!waking) {
+      own_watch_.stop();
+    } else if (auto started = own_watch_.start(); !started) {
+      warn("{}, so RoCEv2 packets may have to wait", started.error().cause);
+    }
+  }
+
+  Result<std::unique_ptr<ServiceClaim>> claim_service(uint64_t service_id,
+                                                      const host::IpAddress& address) override {
+    return mailbox_.claim_service(service_id, address);
+  }
+
+  size_t receive_buffer_bytes() const override { return receive_buffer_bytes_; }
+
+ private:
+  bool read(DatagramReader& reader) {
+    const size_t count = reader.read();
+    if (count == 0) return false;
+    for (size_t index = 0; index < count; ++index) split(reader.datagram(index));
+    courier_.end_of_batch();
+    handler_.end_of_batch();
+    flush();
+    return true;
+  }
+
+  void split(const Datagram& datagram) {
+    const host::SlotNumber steered_for = host::slot_of(destination_qp_of(datagram.bytes));
+    std::span<const std::byte> rest = datagram.bytes;
+    do {
+      const size_t size = std::min(datagram.segment_size, rest.size());
+      dispatch(datagram, rest.first(size), steered_for);
+      rest = rest.subspan(size);
+    } while (!rest.empty());
+  }
+
+  std::optional<Received> check(const Datagram& datagram, std::span<const std::byte> bytes) const {
+    const LikeDma like_dma;
+    const Route& route = datagram.route;
+    const auto packet = wire::Packet::parse(bytes);
+    if (!packet) return std::nullopt;
+    const auto identification = wire::check_seal(
+        {route.source.bytes, route.destination.bytes, datagram.source_port, port_}, bytes);
+    if (!identification) return std::nullopt;
+    return Received{route, *identification, static_cast<uint16_t>(bytes.size()), *packet};
+  }
+
+  void dispatch(const Datagram& datagram, std::span<const std::byte> bytes,
+                host::SlotNumber steered_for) {
+    const auto received = check(datagram, bytes);
+    if (!received) [[unlikely]] {
+      handler_.on_bad_packet();
+      return;
+    }
+    if (host::slot_of(received->packet.headers.destination_qp) != slot_) [[unlikely]] {
+      if (forward(received->packet, {received->route, received->identification, bytes},
+                  steered_for)) {
+        return;
+      }
+    }
+    handler_.on_packet(*received);
+  }
+
+  // False if the packet is ours after all, or nobody's.
+  bool forward(const wire::Packet& packet, const Letter& letter, host::SlotNumber steered_for) {
+    if (packet.headers.destination_qp != management_qp) {
+      // If the kernel has looked for this slot and chosen us, then the slot has no socket.
+      const host::SlotNumber owner = host::slot_of(packet.headers.destination_qp);
+      return owner != steered_for && courier_.send_to_slot(owner, letter);
+    }
+    const auto message = wire::CmMessage::parse(packet.payload);
+    if (!message) return false;
+    if (const auto service = requested_service(*message)) {
+      return courier_.send_to_service(*service, letter);
+    }
+    const host::SlotNumber owner = owner_of(message->to);
+    return owner != slot_ && courier_.send_to_slot(owner, letter);
+  }
+
+  void on_letter(const Letter& letter) {
+    const auto packet = wire::Packet::parse(letter.bytes);
+    if (!packet) return;
+    handler_.on_packet(
+        {letter.route, letter.identification, static_cast<uint16_t>(letter.bytes.size()), *packet});
+    handler_.end_of_batch();
+    flush();
+  }
+
+  uint16_t port_;
+  host::SlotNumber slot_;
+  Handler& handler_;
+  PortGroup group_;
+  size_t receive_buffer_bytes_ = 0;
+  bool polling_ = false;
+  DatagramReader own_reader_;
+  DatagramReader common_reader_;
+  PacketSender ipv4_;
+  PacketSender ipv6_;
+  PacketSender* last_sender_ = nullptr;
+  Courier courier_;
+  Mailbox mailbox_;
+  Mailbox::Claim slot_claim_;
+  core::Acceptor door_;
+  Watch own_watch_;
+  Watch common_watch_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<UdpPort>> UdpPort::join(core::Progress& progress, uint16_t port,
+                                               host::SlotNumber slot, Handler& handler) {
+  const NoCancellation no_cancellation;
+  // Newcomers and other members' CM messages depend on every member's thread.
+  if (auto started = progress.start(); !started) return pass_on(started);
+  auto group = PortGroup::join(port, slot);
+  if (!group) return pass_on(group);
+  auto shared = std::make_unique<SharedPort>(progress, port, slot, handler, std::move(*group));
+  if (auto opened = shared->open(); !opened) return pass_on(opened);
+  return shared;
+}
+
+}  // namespace farwire::roce
