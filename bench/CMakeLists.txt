@@ -3,6 +3,15 @@ find_library(FARWIRE_SYSTEM_VERBS_LIBRARY ibverbs REQUIRED)
 
 add_executable(bench-memcpy memcpy.cpp)
 
-add_executable(bench-resources endpoint.cpp process.cpp resources.cpp)
-target_include_directories(bench-resources SYSTEM PRIVATE ${FARWIRE_VERBS_INCLUDE_DIR})
-target_link_libraries(bench-resources PRIVATE ${FARWIRE_SYSTEM_VERBS_LIBRARY})
+add_library(bench-support STATIC endpoint.cpp process.cpp)
+target_include_directories(bench-support SYSTEM PUBLIC ${FARWIRE_VERBS_INCLUDE_DIR})
+target_link_libraries(bench-support PUBLIC ${FARWIRE_SYSTEM_VERBS_LIBRARY})
+
+foreach(name incast resources sockets)
+  add_executable(bench-${name} ${name}.cpp)
+  target_link_libraries(bench-${name} PRIVATE bench-support)
+endforeach()
+
+add_library(bench-small-buffers MODULE small_buffers.cpp)
+set_target_properties(bench-small-buffers PROPERTIES PREFIX ""
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})

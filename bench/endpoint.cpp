@@ -55,6 +55,13 @@ void bring_up(ibv_qp* qp, const ibv_ah_attr& address, uint32_t remote_qp) {
                          IBV_QP_MAX_QP_RD_ATOMIC);
 }
 
+void post(ibv_qp* qp, ibv_sge data, ibv_send_wr request) {
+  request.sg_list = &data;
+  request.num_sge = 1;
+  ibv_send_wr* refused = nullptr;
+  require_zero(ibv_post_send(qp, &request, &refused), "ibv_post_send");
+}
+
 }  // namespace
 
 ibv_context* open_first_device() {
@@ -73,9 +80,9 @@ std::span<std::byte> fresh_memory(size_t size) {
   return {static_cast<std::byte*>(memory), size};
 }
 
-Endpoint::Endpoint() : context_(open_first_device()), pd_(ibv_alloc_pd(context_)) {
+Endpoint::Endpoint(int cq_entries) : context_(open_first_device()), pd_(ibv_alloc_pd(context_)) {
   require(pd_ != nullptr, "ibv_alloc_pd");
-  cq_ = ibv_create_cq(context_, 4 * queue_depth, nullptr, nullptr, 0);
+  cq_ = ibv_create_cq(context_, cq_entries, nullptr, nullptr, 0);
   require(cq_ != nullptr, "ibv_create_cq");
   address_ = address_of_port(context_);
   const auto memory = fresh_memory(sizeof(Mailbox));
@@ -112,14 +119,19 @@ ibv_qp* Endpoint::connect(Channel peer) const {
 
 void Endpoint::send(ibv_qp* qp, RemoteBuffer message) {
   mailbox_->outgoing = message;
-  perform(qp, {reinterpret_cast<uintptr_t>(&mailbox_->outgoing), sizeof message, mailbox_key_},
-          {.opcode = IBV_WR_SEND});
+  post(qp, {reinterpret_cast<uintptr_t>(&mailbox_->outgoing), sizeof message, mailbox_key_},
+       {.opcode = IBV_WR_SEND});
+  await(sent_);
 }
 
 void Endpoint::write(ibv_qp* qp, const Region& source, RemoteBuffer target) {
-  perform(qp,
-          {RemoteBuffer::of(source).address, static_cast<uint32_t>(source->length), source->lkey},
-          {.opcode = IBV_WR_RDMA_WRITE, .wr = {.rdma = {target.address, target.key}}});
+  start_write(qp, source, target, 0);
+  await(sent_);
+}
+
+void Endpoint::start_write(ibv_qp* qp, const Region& source, RemoteBuffer target, uint64_t id) {
+  post(qp, {RemoteBuffer::of(source).address, static_cast<uint32_t>(source->length), source->lkey},
+       {.wr_id = id, .opcode = IBV_WR_RDMA_WRITE, .wr = {.rdma = {target.address, target.key}}});
 }
 
 RemoteBuffer Endpoint::receive(ibv_qp* qp) {
@@ -137,24 +149,20 @@ void Endpoint::post_receive(ibv_qp* qp) const {
   require_zero(ibv_post_recv(qp, &request, &refused), "ibv_post_recv");
 }
 
-void Endpoint::perform(ibv_qp* qp, ibv_sge data, ibv_send_wr request) {
-  request.sg_list = &data;
-  request.num_sge = 1;
-  ibv_send_wr* refused = nullptr;
-  require_zero(ibv_post_send(qp, &request, &refused), "ibv_post_send");
-  await(sent_);
+std::optional<ibv_wc> Endpoint::poll() const {
+  ibv_wc completion;
+  const int count = ibv_poll_cq(cq_, 1, &completion);
+  if (count == 0) return std::nullopt;
+  if (count < 0) throw std::runtime_error("ibv_poll_cq failed");
+  if (completion.status != IBV_WC_SUCCESS) {
+    throw std::runtime_error(ibv_wc_status_str(completion.status));
+  }
+  return completion;
 }
 
 void Endpoint::await(unsigned& completions) {
   while (completions == 0) {
-    ibv_wc completion;
-    const int count = ibv_poll_cq(cq_, 1, &completion);
-    if (count == 0) continue;
-    if (count < 0) throw std::runtime_error("ibv_poll_cq failed");
-    if (completion.status != IBV_WC_SUCCESS) {
-      throw std::runtime_error(ibv_wc_status_str(completion.status));
-    }
-    ++(completion.opcode == IBV_WC_RECV ? received_ : sent_);
+    if (const auto done = poll()) ++(done->opcode == IBV_WC_RECV ? received_ : sent_);
   }
   --completions;
 }

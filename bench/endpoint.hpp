@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "process.hpp"
@@ -33,7 +34,8 @@ class Endpoint {
  public:
   static constexpr uint32_t queue_depth = 16;
 
-  Endpoint();
+  Endpoint() : Endpoint(4 * queue_depth) {}
+  explicit Endpoint(int cq_entries);
 
   // Null, with errno set, if the device refuses.
   Region try_register(std::span<std::byte> memory) const;
@@ -48,6 +50,10 @@ class Endpoint {
   // Waits for a message, which must come on `qp`, and posts the next receive.
   RemoteBuffer receive(ibv_qp* qp);
 
+  // For a caller that keeps many requests in flight, and takes their completions itself.
+  static void start_write(ibv_qp* qp, const Region& source, RemoteBuffer target, uint64_t id);
+  std::optional<ibv_wc> poll() const;
+
  private:
   struct Mailbox {
     RemoteBuffer outgoing;
@@ -55,7 +61,6 @@ class Endpoint {
   };
 
   void post_receive(ibv_qp* qp) const;
-  void perform(ibv_qp* qp, ibv_sge data, ibv_send_wr request);
   void await(unsigned& completions);
 
   ibv_context* context_;

@@ -12,11 +12,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import resources
+import roce
 import speed
 from running import Machine
 
 ROOT = Path(__file__).resolve().parents[2]
-ROWS = [*speed.ROWS, *resources.ROWS]
+ROWS = [*speed.ROWS, *roce.ROWS, *resources.ROWS]
 TIERS = ["auto", "map", "copy", "ring"]
 
 
@@ -69,6 +70,8 @@ def main() -> int:
     complete = True
     if names := [name for name in options.rows if name in speed.ROWS]:
         complete &= speed.report(machine, names, options.tiers, options.rounds)
+    if names := [name for name in options.rows if name in roce.ROWS]:
+        complete &= roce.report(machine, names, options.rounds)
     if names := [name for name in options.rows if name in resources.ROWS]:
         complete &= resources.report(machine, names, options.rounds)
     return 0 if complete else 1

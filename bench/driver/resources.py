@@ -42,7 +42,7 @@ ROWS = {
 
 
 def run_on_tier(machine: Machine, name: str, tier: str) -> dict[str, float]:
-    command = machine.on_farwire(tier, [machine.program("bench-resources"), name])
+    command = machine.on_farwire(["--shm-tier", tier], [machine.program("bench-resources"), name])
     lines = machine.run(command, core_count=2).splitlines()
     return {key: float(value) for key, value in map(str.split, lines)}
 

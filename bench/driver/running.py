@@ -1,6 +1,7 @@
 """Runs programs on chosen cores, each within a time limit."""
 
 import contextlib
+import copy
 import os
 import shlex
 import signal
@@ -61,8 +62,9 @@ def started(command: Command, cores: Sequence[int]) -> Iterator[Process]:
                 os.killpg(handle.pid, signal.SIGKILL)
 
 
-def is_listening(port: int) -> bool:
-    for table in Path("/proc/net").glob("tcp*"):
+def is_listening(pid: int, port: int) -> bool:
+    """Whether anything listens in the network namespace of a process."""
+    for table in Path(f"/proc/{pid}/net").glob("tcp*"):
         for line in table.read_text().splitlines()[1:]:
             _, local, _, state, *_ = line.split()
             if state == TCP_LISTEN and local.endswith(f":{port:04X}"):
@@ -77,24 +79,43 @@ class Machine:
         self.build = build
         self.cores = cores
         self.last_port = 20000
+        self.enter: Command = []  # Leads into the network namespace of `resident`.
+        self.resident = os.getpid()
+
+    @contextlib.contextmanager
+    def in_new_network(self, preparations: Sequence[Command]) -> Iterator["Machine"]:
+        """The same machine in a namespace that has loopback alone, once the commands have run."""
+        # The user namespace gives an ordinary user the right to prepare the network.
+        holding = ["unshare", "--map-root-user", "--net", "sh", "-c", "echo; exec cat"]
+        with subprocess.Popen(holding, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+            if holder.stdout is None or not holder.stdout.readline():
+                raise Failed("cannot create a network namespace")
+            inside = copy.copy(self)
+            inside.resident = holder.pid
+            kinds = ["--user", "--net", "--preserve-credentials"]
+            inside.enter = ["nsenter", f"--target={holder.pid}", *kinds]
+            path = f"PATH={os.environ['PATH']}:/usr/sbin:/sbin"
+            for command in [["ip", "link", "set", "dev", "lo", "up"], *preparations]:
+                inside.run(["env", path, *command], core_count=2)
+            yield inside
 
     def program(self, name: str) -> str:
         return str(self.build / "bin" / name)
 
-    def on_farwire(self, tier: str, command: Command) -> Command:
-        return [self.program("farwire"), "run", "--shm-tier", tier, "--", *command]
+    def on_farwire(self, options: Command, command: Command) -> Command:
+        return [self.program("farwire"), "run", *options, "--", *command]
 
     def run(self, command: Command, core_count: int) -> str:
-        with started(command, self.cores[:core_count]) as process:
+        with started([*self.enter, *command], self.cores[:core_count]) as process:
             return process.finish()
 
     def run_pair(self, command: Command) -> str:
         """Runs a server and its client on a core each, and returns the client's output."""
         self.last_port += 1
         command = [*command, "-p", str(self.last_port)]
-        with started(command, self.cores[1:]) as server:
+        with started([*self.enter, *command], self.cores[1:]) as server:
             deadline = time.monotonic() + TIME_LIMIT_SECONDS
-            while not is_listening(self.last_port):
+            while not is_listening(self.resident, self.last_port):
                 if server.handle.poll() is not None or time.monotonic() > deadline:
                     raise server.failure("never listened")
                 time.sleep(0.005)

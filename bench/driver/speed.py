@@ -14,12 +14,12 @@ from functools import partial
 from statistics import median
 
 from report import FAILED, Target, print_table
-from running import Failed, Machine
+from running import Command, Failed, Machine
 
 MEBIBYTE = 1 << 20
 RUN_SECONDS = 0.5
 MAX_ITERATIONS = 2_000_000  # perftest keeps, and sorts, a timestamp for each.
-UCX = ["env", "UCX_TLS=posix,cma,self", "ucx_perftest"]
+HEADER = ["farwire", "Figure", "Beside", "Figure", "Median", "Range", "Target", "Verdict"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,10 @@ class Row:
     @property
     def is_latency(self) -> bool:
         return self.program.endswith("_lat")
+
+    @property
+    def trial_iterations(self) -> int:
+        return 2000 if self.size < MEBIBYTE else 200
 
     def compare(self, ours: float, theirs: float) -> float:
         if self.is_difference:
@@ -69,12 +73,12 @@ def figure(output: str, column: int = -1) -> float:
     return value
 
 
-def time_perftest(machine: Machine, row: Row, tier: str, iterations: int) -> float:
+def time_perftest(machine: Machine, row: Row, options: Command, iterations: int) -> float:
     # --output gives six decimals, in microseconds or millions a second. -F lets perftest go on
     # when cores differ in speed; it then trusts its own timing of the cycle counter.
     output = ["--output=latency"] if row.is_latency else ["--output=message_rate", "--noPeak"]
     command = [row.program, "-F", "-s", str(row.size), "-n", str(iterations), *output]
-    value = figure(machine.run_pair(machine.on_farwire(tier, command)))
+    value = figure(machine.run_pair(machine.on_farwire(options, command)))
     return 1e-6 * (value if row.is_latency else 1 / value)
 
 
@@ -82,8 +86,13 @@ def time_yardstick(machine: Machine, row: Row, iterations: int) -> float:
     if row.yardstick == "memcpy":
         command = [machine.program("bench-memcpy"), str(row.size), str(iterations)]
         return 1 / figure(machine.run(command, core_count=1))
+    return time_ucx(machine, row, ["UCX_TLS=posix,cma,self"], iterations)
+
+
+def time_ucx(machine: Machine, row: Row, settings: Command, iterations: int) -> float:
+    program = ["env", *settings, "ucx_perftest"]
     counts = ["-s", str(row.size), "-n", str(iterations), "-w", str(iterations // 10)]
-    output = machine.run_pair([*UCX, "-t", row.yardstick, *counts, "-f", "-v"])
+    output = machine.run_pair([*program, "-t", row.yardstick, *counts, "-f", "-v"])
     overall_latency, overall_rate = 3, 7
     if row.is_latency:
         return 1e-6 * figure(output, overall_latency)
@@ -113,17 +122,20 @@ class Series:
             self.failed = True
 
 
-def measure(machine: Machine, row: Row, tiers: Sequence[str], rounds: int) -> dict[str, Series]:
-    """Returns a series for each tier, and one under the yardstick's name."""
-    trial = 2000 if row.size < MEBIBYTE else 200
-    series = {row.yardstick: Series(partial(time_yardstick, machine, row), trial)}
-    for tier in tiers:
-        series[tier] = Series(partial(time_perftest, machine, row, tier), trial)
-    order = list(series.values())
+def alternate(order: list[Series], rounds: int) -> None:
     for _ in range(rounds):
         for one in order:
             one.run_round()
         order[:2] = order[1], order[0]  # Neither always runs in the other's wake.
+
+
+def measure(machine: Machine, row: Row, tiers: Sequence[str], rounds: int) -> dict[str, Series]:
+    """Returns a series for each tier, and one under the yardstick's name."""
+    trial = row.trial_iterations
+    series = {row.yardstick: Series(partial(time_yardstick, machine, row), trial)}
+    for tier in tiers:
+        series[tier] = Series(partial(time_perftest, machine, row, ["--shm-tier", tier]), trial)
+    alternate(list(series.values()), rounds)
     return series
 
 
@@ -147,9 +159,8 @@ def report(machine: Machine, names: Sequence[str], tiers: Sequence[str], rounds:
     for name in names:
         print(f"Measuring {name}", file=sys.stderr)
         measured[ROWS[name]] = measure(machine, ROWS[name], tiers, rounds)
-    header = ["farwire", "Figure", "Beside", "Figure", "Median", "Range", "Target", "Verdict"]
     for tier in tiers:
         title = f"--shm-tier {tier} (the targets are for the default)"
         table = [cells(row, runs[tier], runs[row.yardstick]) for row, runs in measured.items()]
-        print_table("Default settings" if tier == "auto" else title, header, table)
+        print_table("Default settings" if tier == "auto" else title, HEADER, table)
     return not any(one.failed for runs in measured.values() for one in runs.values())
