@@ -24,6 +24,14 @@ struct Path {
   ibv_mtu mtu;
   uint8_t traffic_class;
   uint8_t ack_timeout;
+  bool is_remote;  // The peer is outside this network namespace.
+};
+
+// The way to another host.
+struct Route {
+  host::IpAddress source;
+  uint32_t scope;  // For link-local addresses.
+  ibv_mtu mtu;
 };
 
 // What one side offers.
@@ -75,6 +83,8 @@ class Listener {
   class Observer {
    public:
     virtual ~Observer() = default;
+    // Whether the backlog allows another request from another host.
+    virtual bool has_room() const = 0;
     virtual void on_request(std::unique_ptr<Session> session, const Path& path,
                             const Terms& theirs) = 0;
   };
@@ -85,6 +95,9 @@ class Listener {
 class Connector {
  public:
   virtual ~Connector() = default;
+  // Routing picks the source if `local` is a wildcard.
+  virtual Result<Route> route(const host::SocketAddress& local,
+                              const host::SocketAddress& remote) = 0;
   virtual Result<std::unique_ptr<Listener>> listen(const host::Binding& binding,
                                                    const host::PortClaim& claim,
                                                    Listener::Observer& observer) = 0;

@@ -3,134 +3,23 @@
 #include <algorithm>
 
 #include "base/log.hpp"
+#include "cm/ib_request.hpp"
 #include "core/attributes.hpp"
 
 namespace farwire::cm {
 namespace {
 
 using State = Exchange::State;
-using wire::IpHeader;
 
 // Some programs tell their peer to connect and only then listen, which an adapter's slow CM hides.
 constexpr Duration patience_for_a_listener = 100ms;
 
-// What Linux puts in its requests.
-constexpr uint8_t response_timeout = 20;
-constexpr uint8_t max_cm_retries = 15;
-constexpr uint8_t hop_limit = 64;
-
-uint64_t service_id_of(rdma_port_space space, uint16_t port) {
-  return uint64_t{space} << 16 | port;
-}
-
-Result<> check_size(size_t size, size_t room) {
-  if (size > room) return fail(EINVAL, "{} bytes of private data do not fit in {}", size, room);
-  return {};
-}
-
-Result<> fill_request_data(std::span<std::byte> to, const Path& path, const Terms& terms) {
-  if (auto fits = check_size(terms.private_data.size(), to.size() - IpHeader::size); !fits) {
-    return fits;
-  }
-  IpHeader{path.remote.ip.is_ipv4(), path.local.port, path.local.ip.bytes, path.remote.ip.bytes}
-      .emit(to.first<IpHeader::size>());
-  std::copy(terms.private_data.begin(), terms.private_data.end(), to.begin() + IpHeader::size);
-  return {};
-}
-
-Result<wire::CmMessage::Body> make_request(const host::PortIdentity& port, const Path& path,
-                                           const Terms& terms) {
-  const uint64_t service_id = service_id_of(path.space, path.remote.port);
-  if (path.qp_type == IBV_QPT_UD) {
-    wire::ServiceRequest lookup{service_id, host::PortIdentity::pkey};
-    return fill_request_data(lookup.private_data, path, terms).map([&] {
-      return wire::CmMessage::Body(lookup);
-    });
-  }
-  wire::ConnectRequest request{.service_id = service_id,
-                               .guid = port.guid,
-                               .qp_number = terms.qp_number,
-                               .first_psn = terms.first_psn,
-                               .responder_resources = terms.responder_resources,
-                               .initiator_depth = terms.initiator_depth,
-                               .remote_response_timeout = response_timeout,
-                               .local_response_timeout = response_timeout,
-                               .service_type = path.qp_type == IBV_QPT_UC
-                                                   ? wire::ServiceType::unreliable
-                                                   : wire::ServiceType::reliable,
-                               .flow_control = terms.flow_control,
-                               .has_srq = terms.has_srq,
-                               .retry_count = terms.retry_count,
-                               .rnr_retry_count = terms.rnr_retry_count,
-                               .max_cm_retries = max_cm_retries,
-                               .partition_key = host::PortIdentity::pkey,
-                               .path_mtu = static_cast<uint8_t>(path.mtu),
-                               .local_lid = port.lid,
-                               .remote_lid = port.lid,
-                               .local_gid = path.local.ip.bytes,
-                               .remote_gid = path.remote.ip.bytes,
-                               .traffic_class = path.traffic_class,
-                               .hop_limit = hop_limit,
-                               .ack_timeout = path.ack_timeout};
-  return fill_request_data(request.private_data, path, terms).map([&] {
-    return wire::CmMessage::Body(request);
-  });
-}
-
 }  // namespace
 
-std::optional<IncomingRequest> read_request(const wire::CmMessage& message) {
-  IncomingRequest incoming{.path = {.qp_type = IBV_QPT_UD, .mtu = core::port_mtu}};
-  uint64_t service_id = 0;
-  std::span<const std::byte> data;
-  if (const auto* request = std::get_if<wire::ConnectRequest>(&message.body)) {
-    if (request->service_type > wire::ServiceType::unreliable || request->path_mtu < IBV_MTU_256 ||
-        request->path_mtu > IBV_MTU_4096) {
-      return std::nullopt;
-    }
-    service_id = request->service_id;
-    data = request->private_data;
-    incoming.path = {
-        .qp_type = request->service_type == wire::ServiceType::reliable ? IBV_QPT_RC : IBV_QPT_UC,
-        .mtu = static_cast<ibv_mtu>(request->path_mtu),
-        .traffic_class = request->traffic_class,
-        .ack_timeout = request->ack_timeout};
-    incoming.terms = {.qp_number = request->qp_number,
-                      .first_psn = request->first_psn,
-                      .responder_resources = request->responder_resources,
-                      .initiator_depth = request->initiator_depth,
-                      .retry_count = request->retry_count,
-                      .rnr_retry_count = request->rnr_retry_count,
-                      .flow_control = request->flow_control,
-                      .has_srq = request->has_srq};
-  } else if (const auto* lookup = std::get_if<wire::ServiceRequest>(&message.body)) {
-    service_id = lookup->service_id;
-    data = lookup->private_data;
-  } else {
-    return std::nullopt;
-  }
-
-  const auto header = IpHeader::parse(data.first<IpHeader::size>());
-  if (!header || service_id >> 16 > RDMA_PS_IB) return std::nullopt;
-  const auto family = static_cast<sa_family_t>(header->is_ipv4 ? AF_INET : AF_INET6);
-  incoming.path.space = static_cast<rdma_port_space>(service_id >> 16);
-  incoming.path.local = {family, {header->destination}, static_cast<uint16_t>(service_id)};
-  incoming.path.remote = {family, {header->source}, header->source_port};
-  incoming.terms.private_data = data.subspan(IpHeader::size);
-  return incoming;
-}
-
-IbSession::IbSession(IbConnector& connector)
-    : Task(connector.device().progress()),
-      connector_(connector),
-      exchange_(*this, connector.unused_id()) {
-  connector_.add(*this);
-}
-
 IbSession::~IbSession() {
-  connector_.remove(*this);
   try {
     exchange_.abandon(Clock::now());
+    if (is_remote() && !exchange_.is_settled()) connector_.keep_remnant_of(*this);
   } catch (const std::bad_alloc&) {
     warn("out of memory: a peer was not told that its connection has ended");
   }
@@ -149,7 +38,8 @@ Result<> IbSession::send_request() {
   auto carrier = connector_.carrier_for(path_, no_listener_.is_waiting());
   if (carrier) {
     carrier_ = std::move(*carrier);
-    exchange_.request(*request_);
+    exchange_.request(Clock::now(), *request_);
+    schedule(exchange_.deadline());
     return {};
   }
   const Error& error = carrier.error();
@@ -190,17 +80,24 @@ void IbSession::take_request(std::shared_ptr<Carrier> carrier, const wire::CmMes
                              const Path& path) {
   carrier_ = std::move(carrier);
   path_ = path;
+  answer_for(request);
   on_message(request);
 }
 
-void IbSession::on_message(const wire::CmMessage& message) {
-  exchange_.on_message(Clock::now(), message);
-  schedule(exchange_.deadline());
+void IbSession::on_port_unreachable() {
+  if (exchange_.state() != State::request_sent) return on_peer_lost();
+  // Meanwhile the exchange repeats its request, slowly enough for the peer's limit on ICMP.
+  const Instant now = Clock::now();
+  if (no_listener_.waited(now) < patience_for_a_listener) return;
+  warn("cannot connect to {}: no process there has UDP port {} open", path_.remote.text(),
+       connector_.device().settings().udp_port);
+  exchange_.on_peer_lost(now, wire::RejectReason::invalid_service_id);
 }
 
-void IbSession::on_peer_lost() {
-  exchange_.on_peer_lost(Clock::now());
-  schedule(exchange_.deadline());
+void IbSession::on_exit() {
+  if (exchange_.state() != State::established && exchange_.state() != State::reply_sent) return;
+  disconnect();
+  is_muted_ = true;
 }
 
 Result<> IbSession::can_accept(size_t private_size) const {
@@ -218,7 +115,8 @@ bool IbSession::can_disconnect() const {
 void IbSession::accept(const Terms& ours) {
   const auto reply_with = [&](auto body) {
     std::copy(ours.private_data.begin(), ours.private_data.end(), body.private_data.begin());
-    exchange_.reply(body);
+    exchange_.reply(Clock::now(), body);
+    schedule(exchange_.deadline());
   };
   if (exchange_.is_lookup()) {
     return reply_with(wire::ServiceReply{.status = wire::ServiceStatus::valid,
@@ -244,7 +142,9 @@ Result<> IbSession::reject(std::span<const std::byte> private_data) {
   }
   const size_t room = exchange_.is_lookup() ? sizeof(wire::ServiceReply::private_data)
                                             : sizeof(wire::Reject::private_data);
-  return check_size(private_data.size(), room).map([&] { exchange_.reject(private_data); });
+  return check_size(private_data.size(), room).map([&] {
+    exchange_.reject(Clock::now(), private_data);
+  });
 }
 
 Result<> IbSession::confirm() {
@@ -262,6 +162,9 @@ Result<> IbSession::assume_confirmed() {
 }
 
 void IbSession::disconnect() {
+  if (std::exchange(is_muted_, false) && exchange_.state() >= State::time_wait) {
+    on_disconnected(false);
+  }
   exchange_.disconnect(Clock::now());
   schedule(exchange_.deadline());
 }
@@ -293,15 +196,37 @@ void IbSession::on_reply(const wire::ServiceReply& reply) {
 void IbSession::on_rejected(const wire::Reject& reject) {
   if (reject.reason == wire::RejectReason::invalid_service_id && try_again_soon()) return;
   request_.reset();
+  if (reject.reason == wire::RejectReason::invalid_path_mtu) {
+    warn("{} cannot carry a path MTU of {} bytes: give the interfaces of both hosts the same MTU",
+         path_.remote.text(), 128U << path_.mtu);
+  }
   observer_->on_event(RDMA_CM_EVENT_REJECTED, static_cast<int>(reject.reason), reject.private_data);
 }
 
 void IbSession::on_established() { observer_->on_event(RDMA_CM_EVENT_ESTABLISHED, 0, {}); }
 
+void IbSession::on_unanswered(wire::Subject subject) {
+  request_.reset();
+  const bool is_request = subject == wire::Subject::request;
+  warn(
+      "{} did not answer a connection {}: it is down or stopped, or a firewall or NAT is in the "
+      "way of UDP port {}",
+      path_.remote.text(), is_request ? "request" : "reply",
+      connector_.device().settings().udp_port);
+  observer_->on_event(is_request ? RDMA_CM_EVENT_UNREACHABLE : RDMA_CM_EVENT_CONNECT_ERROR,
+                      -ETIMEDOUT, {});
+}
+
 void IbSession::on_disconnected(bool timed_out) {
+  if (is_muted_) return;
+  if (timed_out && is_remote()) {
+    warn("{} did not answer a disconnect: it is down, stopped or cut off", path_.remote.text());
+  }
   observer_->on_event(RDMA_CM_EVENT_DISCONNECTED, timed_out ? -ETIMEDOUT : 0, {});
 }
 
-void IbSession::on_time_wait_over() { observer_->on_event(RDMA_CM_EVENT_TIMEWAIT_EXIT, 0, {}); }
+void IbSession::on_time_wait_over() {
+  if (!is_muted_) observer_->on_event(RDMA_CM_EVENT_TIMEWAIT_EXIT, 0, {});
+}
 
 }  // namespace farwire::cm

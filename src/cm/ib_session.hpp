@@ -1,30 +1,24 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 
 #include "base/backoff.hpp"
-#include "cm/exchange.hpp"
 #include "cm/ib_connector.hpp"
+#include "cm/party.hpp"
 
 namespace farwire::cm {
 
-// Drives one Exchange: translates between its messages and rdma_cm's terms, and gives it a carrier
-// and the time.
-class IbSession final : public Session, Exchange::Owner, core::Task {
+// The party of an id: it translates between an exchange's messages and rdma_cm's terms.
+class IbSession final : public Session, public Party {
  public:
-  explicit IbSession(IbConnector& connector);
+  IbSession(IbConnector& connector, bool is_remote) : Party(connector, is_remote) {}
   ~IbSession() override;
 
   Result<> connect(const Path& path, const Terms& ours);
   void take_request(std::shared_ptr<Carrier> carrier, const wire::CmMessage& request,
                     const Path& path);
-  void on_message(const wire::CmMessage& message);
-  void on_peer_lost();
-
-  wire::CommunicationId id() const { return exchange_.id(); }
-  wire::CommunicationId peer_id() const { return exchange_.peer_id(); }
-  const Carrier* carrier() const { return carrier_.get(); }
+  void on_port_unreachable() override;
+  void on_exit() override;
 
   void observe(Observer& observer) override { observer_ = &observer; }
   Result<> can_accept(size_t private_size) const override;
@@ -36,11 +30,11 @@ class IbSession final : public Session, Exchange::Owner, core::Task {
   void disconnect() override;
 
  private:
-  void send(const wire::CmMessage& message) override { carrier_->send(message); }
   void on_reply(const wire::ConnectReply& reply) override;
   void on_reply(const wire::ServiceReply& reply) override;
   void on_established() override;
   void on_rejected(const wire::Reject& reject) override;
+  void on_unanswered(wire::Subject subject) override;
   void on_disconnected(bool timed_out) override;
   void on_time_wait_over() override;
   void run(Instant now) override;
@@ -48,22 +42,13 @@ class IbSession final : public Session, Exchange::Owner, core::Task {
   Result<> send_request();
   bool try_again_soon();
 
-  IbConnector& connector_;
-  Exchange exchange_;
   Observer* observer_ = nullptr;
-  std::shared_ptr<Carrier> carrier_;
   Path path_{};
   // Ours, until somebody is known to be listening.
   std::unique_ptr<wire::CmMessage::Body> request_;
   Backoff no_listener_;
+  // The threads of an exiting program must not be woken by a disconnect that it did not ask for.
+  bool is_muted_ = false;
 };
-
-struct IncomingRequest {
-  Path path;
-  Terms terms;  // Its private data points into the message.
-};
-
-// Empty unless the message is a request in rdma_cm's form.
-std::optional<IncomingRequest> read_request(const wire::CmMessage& message);
 
 }  // namespace farwire::cm

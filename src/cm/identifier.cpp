@@ -20,7 +20,7 @@ Identifier::Identifier(Manager& manager, std::shared_ptr<Channel> events, bool s
       manager_(manager),
       channel_(std::move(events)),
       synchronous_(synchronous),
-      path_{.mtu = core::port_mtu, .ack_timeout = default_ack_timeout},
+      path_{.mtu = core::port_mtu(manager.device()), .ack_timeout = default_ack_timeout},
       ours_{.first_psn = static_cast<uint32_t>(random_bits() & 0xff'ffff),
             .queue_key = RDMA_UDP_QKEY} {}
 
@@ -109,7 +109,8 @@ Result<> Identifier::migrate(Channel* target) {
 
 bool Identifier::hand_over(const Event& request) {
   const NoCancellation no_cancellation;
-  const Identifier& listener = from(request.listen_id);
+  Identifier& listener = from(request.listen_id);
+  if (path_.is_remote) ++listener.backlog_room_;
   if (context != listener.context) context = listener.context;
   const bool is_shared = !listener.synchronous_;
   debt_.acknowledge(1);

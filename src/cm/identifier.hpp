@@ -2,6 +2,7 @@
 
 #include <rdma/rdma_cma.h>
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <span>
@@ -38,7 +39,7 @@ class Identifier final : public rdma_cm_id, Session::Observer, Listener::Observe
   Result<> bind(const sockaddr* address);
   Result<> resolve_address(const sockaddr* source, const sockaddr* destination);
   Result<> resolve_route();
-  Result<> listen();
+  Result<> listen(int backlog);
 
   Result<> connect(const rdma_conn_param* parameters);
   // These two say whether an event follows.
@@ -71,6 +72,7 @@ class Identifier final : public rdma_cm_id, Session::Observer, Listener::Observe
   Result<> bind_locked(host::SocketAddress address, bool may_listen);
   Result<> claim_port(const host::SocketAddress& address, bool shares);
   host::Binding binding_at(const host::SocketAddress& address) const;
+  Result<> choose_source(host::SocketAddress& remote);
   void attach_device();
   void publish_addresses();
   void publish_route();
@@ -79,6 +81,7 @@ class Identifier final : public rdma_cm_id, Session::Observer, Listener::Observe
                       uint8_t default_depth) const;
   void take_terms(const Terms& theirs);
   std::unique_ptr<Event> make_offer_event(rdma_cm_event_type type, const Terms& theirs);
+  bool has_room() const override { return backlog_room_ > 0; }
   void on_request(std::unique_ptr<Session> session, const Path& path, const Terms& theirs) override;
   void on_accepted(const Terms& theirs) override;
   void on_event(rdma_cm_event_type type, int status,
@@ -107,6 +110,8 @@ class Identifier final : public rdma_cm_id, Session::Observer, Listener::Observe
   bool has_ephemeral_port_ = false;
   std::optional<host::PortClaim> claim_;
   std::unique_ptr<Listener> listener_;
+  // How many more requests from other hosts may wait for the program to take them.
+  std::atomic<int> backlog_room_{0};
   std::optional<ibv_qp_init_attr> qp_template_;
 
   std::unique_ptr<Session> session_;

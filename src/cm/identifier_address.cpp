@@ -2,6 +2,7 @@
 
 #include "base/log.hpp"
 #include "cm/identifier.hpp"
+#include "cm/remote_hosts.hpp"
 
 namespace farwire::cm {
 namespace {
@@ -9,17 +10,14 @@ namespace {
 using host::IpAddress;
 using host::SocketAddress;
 
+// As on Linux, it also stands for a backlog that is not positive.
+constexpr int largest_backlog = 1024;
+
 Result<SocketAddress> address_from(const sockaddr* address) {
   if (address == nullptr) return fail(EINVAL, "no address was given");
   if (const auto known = SocketAddress::from(address)) return *known;
   return fail(address->sa_family == AF_IB ? EAFNOSUPPORT : EINVAL,
               "address family {} is neither IPv4 nor IPv6", address->sa_family);
-}
-
-bool has_only_loopback(const host::Network& network) {
-  return std::all_of(network.interfaces.begin(), network.interfaces.end(), [](const auto& known) {
-    return known.loopback || !known.up || known.addresses.empty();
-  });
 }
 
 }  // namespace
@@ -87,7 +85,7 @@ Result<> Identifier::claim_port(const SocketAddress& address, bool shares) {
   return {};
 }
 
-Result<> Identifier::listen() {
+Result<> Identifier::listen(int backlog) {
   const Lock lock(device().engine_lock());
   if (stage_ == Stage::listening) return {};
   if (stage_ == Stage::idle) {
@@ -99,10 +97,27 @@ Result<> Identifier::listen() {
   if (!claim_) {
     if (auto claimed = claim_port(path_.local, false); !claimed) return claimed;
   }
+  backlog_room_ = backlog > 0 ? std::min(backlog, largest_backlog) : largest_backlog;
   auto listener = manager_.connector().listen(binding_at(path_.local), *claim_, *this);
   if (!listener) return pass_on(listener);
   listener_ = std::move(*listener);
   stage_ = Stage::listening;
+  return {};
+}
+
+Result<> Identifier::choose_source(SocketAddress& remote) {
+  if (device().network_knowing(remote.ip).owns(remote.ip)) {
+    if (!path_.local.ip.is_wildcard()) return {};
+    path_.local.ip = remote.ip.is_loopback() ? IpAddress::loopback(remote.ip.is_ipv4()) : remote.ip;
+    path_.local.scope = remote.scope;
+    return {};
+  }
+  auto way = manager_.connector().route(path_.local, remote);
+  if (!way) return pass_on(way);
+  path_.is_remote = true;
+  path_.local.ip = way->source;
+  path_.local.scope = remote.scope = way->scope;
+  path_.mtu = way->mtu;
   return {};
 }
 
@@ -127,19 +142,13 @@ Result<> Identifier::resolve_address(const sockaddr* source, const sockaddr* des
     if (auto bound = bind_locked(*local, false); !bound) return bound;
   }
 
-  const bool has_source = !path_.local.ip.is_wildcard();
   if (remote->ip.is_wildcard()) {
-    remote->ip = has_source ? path_.local.ip : IpAddress::loopback(is_ipv4);
+    remote->ip = path_.local.ip.is_wildcard() ? IpAddress::loopback(is_ipv4) : path_.local.ip;
   }
-  if (!device().network_knowing(remote->ip).owns(remote->ip)) {
-    warn("cannot resolve an address: {}",
-         device().why_unreachable({.gid = remote->ip, .global = true}));
-    raise(make_event(RDMA_CM_EVENT_ADDR_ERROR, -EHOSTUNREACH));
+  if (const auto chosen = choose_source(*remote); !chosen) {
+    warn("cannot resolve an address: {}", chosen.error().cause);
+    raise(make_event(RDMA_CM_EVENT_ADDR_ERROR, -chosen.error().code));
     return {};
-  }
-  if (!has_source) {
-    path_.local.ip = remote->ip.is_loopback() ? IpAddress::loopback(is_ipv4) : remote->ip;
-    path_.local.scope = remote->scope;
   }
   path_.remote = *remote;
   stage_ = Stage::address_resolved;
@@ -179,7 +188,7 @@ void Identifier::publish_route() {
   path_record_ = {.dgid = route.addr.addr.ibaddr.dgid,
                   .sgid = route.addr.addr.ibaddr.sgid,
                   .dlid = htons(vector.dlid),
-                  .slid = htons(device().identity().lid),
+                  .slid = htons(device().identity().is_ethernet ? 0 : device().identity().lid),
                   .hop_limit = vector.grh.hop_limit,
                   .traffic_class = path_.traffic_class,
                   .reversible = 1,

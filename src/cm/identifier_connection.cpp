@@ -109,8 +109,11 @@ void Identifier::on_request(std::unique_ptr<Session> session, const Path& path,
   id.path_ = path;
   if (has_own_ack_timeout_) id.path_.ack_timeout = path_.ack_timeout;
   if (path_.traffic_class != 0) id.path_.traffic_class = path_.traffic_class;
-  if (path.local.ip.is_link_local())
+  if (path.is_remote) {
+    --backlog_room_;
+  } else if (path.local.ip.is_link_local()) {
     id.path_.local.scope = id.path_.remote.scope = path_.local.scope;
+  }
   id.stage_ = Stage::session;
   id.session_ = std::move(session);
   id.session_->observe(id);

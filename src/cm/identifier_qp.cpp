@@ -2,6 +2,15 @@
 #include "core/attributes.hpp"
 
 namespace farwire::cm {
+namespace {
+
+// 0 if the peer has none that means anything here. The GRH leads to it either way.
+uint16_t remote_lid(const host::PortIdentity& port, const Path& path) {
+  if (port.is_ethernet) return 0;
+  return path.is_remote ? port.lid_of(path.remote.ip) : port.lid;
+}
+
+}  // namespace
 
 Result<core::ProtectionDomain*> Identifier::domain_for(ibv_pd* domain) {
   if (verbs == nullptr) return fail(EINVAL, "the id has no device: bind or resolve it first");
@@ -99,7 +108,7 @@ ibv_ah_attr Identifier::address_vector() const {
                   .sgid_index = core::gid_index_for(device(), path_.local.ip),
                   .hop_limit = hop_limit,
                   .traffic_class = path_.traffic_class},
-          .dlid = device().identity().lid,
+          .dlid = remote_lid(device().identity(), path_),
           .is_global = 1,
           .port_num = core::limits::port};
 }

@@ -146,9 +146,10 @@ int farwire_rdma_resolve_route(rdma_cm_id* id, int /*timeout_ms*/) {
                            [](Identifier& identifier) { return identifier.resolve_route(); });
 }
 
-// A process of the same user is never turned away for being one too many.
-int farwire_rdma_listen(rdma_cm_id* id, int /*backlog*/) {
-  return call_on("rdma_listen", id, [](Identifier& identifier) { return identifier.listen(); });
+// The backlog is for other hosts: a process of the same user is never one too many.
+int farwire_rdma_listen(rdma_cm_id* id, int backlog) {
+  return call_on("rdma_listen", id,
+                 [&](Identifier& identifier) { return identifier.listen(backlog); });
 }
 
 int farwire_rdma_connect(rdma_cm_id* id, rdma_conn_param* parameters) {
