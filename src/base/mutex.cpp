@@ -66,6 +66,26 @@ bool Mutex::take_state() {
   return true;
 }
 
+bool Mutex::try_lock_without_waiting() {
+  if (enter_by_bias()) return true;
+  if (!take_state()) return false;
+  if (biased_to_.load(std::memory_order_relaxed) != nullptr) {
+    unlock_unbiased();
+    return false;
+  }
+  on_locked();
+  return true;
+}
+
+bool Mutex::lock_within(Duration patience) {
+  const Instant deadline = Clock::now() + patience;
+  while (favourite_inside_ != 0 || !try_lock_unless_wanted()) {
+    if (Clock::now() > deadline) return false;
+    call(SYS_sched_yield);
+  }
+  return true;
+}
+
 [[gnu::noinline]] void Mutex::lock_unbiased() {
   if (!take_state()) {
     waiters_.fetch_add(1, std::memory_order_relaxed);

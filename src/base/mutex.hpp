@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <mutex>
 
+#include "base/time.hpp"
+
 namespace farwire {
 
 // Tells the processor that this is a spin loop.
@@ -33,6 +35,10 @@ class Mutex {
 
   // For a loop that takes the lock over and over, and would otherwise starve those who wait.
   bool try_lock_unless_wanted() { return enter_by_bias() || try_lock_unbiased(); }
+  // Safe against the order of locks: it does not even wait to take a bias away.
+  bool try_lock_without_waiting();
+  // For a caller that may have interrupted its own hold on the lock.
+  bool lock_within(Duration patience);
   bool is_wanted() const { return waiters_.load(std::memory_order_relaxed) != 0; }
 
   void unlock() {

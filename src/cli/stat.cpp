@@ -49,8 +49,9 @@ Json as_json(const host::ProcessCounters& process) {
     return json;
   }
   for_each_traffic(*process.totals, [&](auto path, auto operation, const Totals::Traffic& traffic) {
-    json["wires"][path.wire][path.tier][operation] = {{"operations", traffic.operations},
-                                                      {"bytes", traffic.bytes}};
+    auto& wire = json["wires"][path.wire];
+    (path.tier.empty() ? wire : wire[path.tier])[operation] = {{"operations", traffic.operations},
+                                                               {"bytes", traffic.bytes}};
   });
   for (size_t trouble = 0; trouble < host::trouble_count; ++trouble) {
     json["errors"][host::trouble_names[trouble]] = process.totals->troubles[trouble];

@@ -15,7 +15,7 @@ Result<std::unique_ptr<Device>> Device::create(Settings settings) {
   if (auto opened = progress->open(); !opened) return pass_on(opened);
   auto keys = SharedMemory::create("farwire-keys", KeyView::table_size);
   if (!keys) return pass_on(keys);
-  auto counters = host::PublishedCounters::create(limits::queue_pairs);
+  auto counters = host::PublishedCounters::create(1 + limits::queue_pairs);
   if (!counters) return pass_on(counters);
   return std::unique_ptr<Device>(new Device(std::move(settings), std::move(*network),
                                             std::move(*identity), std::move(progress),
@@ -37,7 +37,11 @@ std::string Device::why_unreachable(const Destination& destination) const {
   const std::string address =
       destination.global ? destination.gid.text()
                          : fmt::format("LID {:#x} (ours is {:#x})", destination.lid, identity_.lid);
-  return address + " is outside this network namespace, which is as far as shared memory reaches";
+  if (settings_.wire == Wire::shm) {
+    return address + " is outside this network namespace, which is as far as --wire shm reaches";
+  }
+  if (destination.global) return address + " is not the address of a host";
+  return address + " is no host of this subnet; between subnets, use --link ethernet";
 }
 
 const host::Network& Device::network_knowing(const host::IpAddress& ip) {
@@ -53,20 +57,28 @@ Result<Destination> Device::resolve(const ibv_ah_attr& address) {
   }
   Destination destination{.lid = address.dlid, .service_level = uint8_t(address.sl & 0xf)};
   destination.local = address.dlid == identity_.lid;
-  if (address.is_global == 0) return destination;
+  if (destination.local) {
+    destination.gid = identity_.address.ip;
+  } else if (const auto neighbour = identity_.address_of(address.dlid)) {
+    destination.gid = *neighbour;
+  }
+  if (address.is_global == 0) {
+    if (identity_.is_ethernet) return fail(EINVAL, "an address on an Ethernet link needs a GRH");
+    return destination;
+  }
 
   if (address.grh.sgid_index >= identity_.gids.size()) {
     return fail(EINVAL, "GID index {} is empty; the last in use is {}", address.grh.sgid_index,
                 identity_.gids.size() - 1);
   }
   destination.global = true;
-  destination.gid = from_gid(address.grh.dgid);
   destination.flow_label = address.grh.flow_label & 0xfffff;
   destination.source_gid_index = address.grh.sgid_index;
   destination.traffic_class = address.grh.traffic_class;
   destination.hop_limit = address.grh.hop_limit;
-  if (!destination.gid.is_wildcard()) {
-    destination.local = network_knowing(destination.gid).owns(destination.gid);
+  if (const host::IpAddress gid = from_gid(address.grh.dgid); !gid.is_wildcard()) {
+    destination.gid = gid;
+    destination.local = network_knowing(gid).owns(gid);
   }
   return destination;
 }
@@ -85,10 +97,12 @@ Result<> Device::start() {
   return started;
 }
 
+Result<host::SlotNumber> Device::slot() {
+  return (started_ ? Result<>() : start()).map([&] { return slot_->number; });
+}
+
 Result<Device::QpIdentity> Device::add_qp(QueuePair& qp) {
-  if (!started_) {
-    if (auto started = start(); !started) return pass_on(started);
-  }
+  if (auto claimed = slot(); !claimed) return pass_on(claimed);
   const auto index = qp_indexes_.take();
   if (!index)
     return fail(ENOMEM, "the process has {} QPs, which is the limit", limits::queue_pairs);
@@ -96,7 +110,7 @@ Result<Device::QpIdentity> Device::add_qp(QueuePair& qp) {
   qps_[*index] = &qp;
   const uint32_t number = static_cast<uint32_t>(slot_->number) << host::qp_bits_within_slot |
                           host::within_slot(first_qp_ + *index);
-  return QpIdentity{number, &counters_.block(*index)};
+  return QpIdentity{number, &counters_.block(1 + *index)};
 }
 
 void Device::remove_qp(uint32_t number) noexcept {

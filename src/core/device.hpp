@@ -64,9 +64,15 @@ class Device {
   // The host's addresses, read again if `ip` is not among them.
   const host::Network& network_knowing(const host::IpAddress& ip);
 
+  const host::Network& network() { return network_; }
+  // For what belongs to no QP.
+  host::CounterBlock& counters() { return counters_.block(0); }
+
+  // Claims the process's slot and starts the transports and the progress thread, the first time.
+  Result<host::SlotNumber> slot();
+
   DomainId next_domain() { return static_cast<DomainId>(++last_domain_); }
 
-  // The first QP claims the process's slot, and starts the transports and the progress thread.
   Result<QpIdentity> add_qp(QueuePair& qp);
   void remove_qp(uint32_t number) noexcept;
   QueuePair* find_qp(uint32_t number) {

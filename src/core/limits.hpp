@@ -18,7 +18,6 @@ inline constexpr uint32_t completions = 1U << 22;
 inline constexpr uint32_t segments = 32;
 inline constexpr uint32_t inline_bytes = 1024;
 inline constexpr uint32_t message_bytes = 1U << 31;
-inline constexpr uint32_t datagram_bytes = 4096;
 inline constexpr uint64_t region_bytes = uint64_t{1} << 56;
 inline constexpr uint8_t reads_in_flight = 128;
 inline constexpr int completion_vectors = 4;

@@ -38,7 +38,10 @@ class QueuePair final : public ibv_qp, public Resource {
   bool is_reliable() const { return qp_type == IBV_QPT_RC; }
   const ibv_qp_attr& attributes() const { return attributes_; }
   RemoteRules remote_rules() const { return {domain_id_, attributes_.qp_access_flags}; }
-  Connection* connection() const { return connection_.get(); }
+  // Null unless `transport` made the QP's connection.
+  Connection* connection_by(const Transport& transport) const {
+    return connection_ && connection_->transport() == &transport ? connection_.get() : nullptr;
+  }
 
   const KeyView& keys() const { return keys_; }
   DomainId domain() const { return domain_id_; }

@@ -71,7 +71,8 @@ QueuePair::QueuePair(ProtectionDomain& domain, const ibv_qp_init_attr& initial)
       Resource(domain.owner(), Kind::qp),
       capacities_(grant(initial)),
       signal_all_(initial.sq_sig_all != 0),
-      max_message_(initial.qp_type == IBV_QPT_UD ? limits::datagram_bytes : limits::message_bytes),
+      max_message_(initial.qp_type == IBV_QPT_UD ? domain.device().identity().mtu
+                                                 : limits::message_bytes),
       domain_id_(domain.id()),
       keys_(domain.device().keys()),
       sends_(capacities_.max_send_wr, std::max(capacities_.max_send_sge * sizeof(ibv_sge),
@@ -137,11 +138,14 @@ Result<> QueuePair::connect(const ibv_qp_attr& wanted, int mask) {
   const ibv_qp_attr previous = attributes_;
   apply_attributes(attributes_, wanted, mask);
   auto made = [&]() -> Result<std::unique_ptr<Connection>> {
-    if (qp_type == IBV_QPT_UD) return make_datagram_sender(*this);
+    if (qp_type == IBV_QPT_UD) {
+      for (Transport* transport : device().transports()) transport->expect_datagrams();
+      return make_datagram_sender(*this);
+    }
     auto destination = device().resolve(wanted.ah_attr);
     if (!destination) return pass_on(destination);
     if (Transport* transport = device().transport_to(*destination)) {
-      return transport->connect(*this);
+      return transport->connect(*this, *destination);
     }
     return make_dead_end(*this, device().why_unreachable(*destination));
   }();
@@ -177,7 +181,7 @@ void QueuePair::query(ibv_qp_attr& attributes, ibv_qp_init_attr& initial) {
   attributes = attributes_;
   attributes.qp_state = attributes.cur_qp_state = state = state_;
   attributes.cap = capacities_;
-  if (qp_type == IBV_QPT_UD) attributes.path_mtu = port_mtu;
+  if (qp_type == IBV_QPT_UD) attributes.path_mtu = port_mtu(device());
   initial = {.qp_context = qp_context,
              .send_cq = send_cq,
              .recv_cq = recv_cq,

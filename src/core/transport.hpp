@@ -33,7 +33,10 @@ class Transport {
   // Needs no lock.
   virtual bool reaches(const Destination& destination) const = 0;
   // For an RC or UC QP that is entering RTR and has its new attributes.
-  virtual Result<std::unique_ptr<Connection>> connect(QueuePair& qp) = 0;
+  virtual Result<std::unique_ptr<Connection>> connect(QueuePair& qp,
+                                                      const Destination& destination) = 0;
+  // A UD QP is entering RTR, and anybody may send to it.
+  virtual void expect_datagrams() {}
   // With the QP's lock held, and the engine lock only if `engine_locked`.
   virtual Sent send_datagram(QueuePair& qp, SendRequest& request, bool engine_locked) = 0;
 

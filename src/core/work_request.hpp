@@ -15,7 +15,7 @@ namespace farwire::core {
 
 // Where an address vector leads.
 struct Destination {
-  host::IpAddress gid;  // With `global` only, as are the fields of the GRH below.
+  host::IpAddress gid;  // From the GRH, or else what the LID stands for; zero if nothing.
   uint32_t flow_label;
   uint16_t lid;
   uint8_t source_gid_index;

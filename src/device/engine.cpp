@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include <cstdlib>
+
 #include "base/cancellation.hpp"
 #include "base/log.hpp"
 #include "cm/ib_connector.hpp"
@@ -24,6 +26,9 @@ void set_text(char (&field)[Size], const std::string& text) {  // NOLINT(moderni
 Engine::Engine(std::unique_ptr<core::Device> device,
                std::unique_ptr<shm::ShmTransport> shared_memory)
     : device_(std::move(device)), shared_memory_(std::move(shared_memory)), inherited_(latest) {
+  // After shared memory, which takes the destinations that both reach.
+  if (device_->settings().wire != Wire::shm)
+    roce_ = std::make_unique<roce::RoceTransport>(*device_);
   const std::string& name = device_->settings().device_name;
   handle_.node_type = IBV_NODE_CA;
   handle_.transport_type = IBV_TRANSPORT_IB;
@@ -36,6 +41,7 @@ Engine::Engine(std::unique_ptr<core::Device> device,
 Result<Engine*> Engine::create() {
   auto device = Settings::from_environment().and_then(core::Device::create);
   if (!device) return pass_on(device);
+  if ((*device)->settings().wire == Wire::roce) return new Engine(std::move(*device), nullptr);
   auto shared_memory = shm::ShmTransport::create(**device);
   if (!shared_memory) return pass_on(shared_memory);
   return new Engine(std::move(*device), std::move(*shared_memory));
@@ -44,8 +50,10 @@ Result<Engine*> Engine::create() {
 Result<Engine*> Engine::get() {
   // Before the lock, which a fork by another thread would otherwise leave held in the child.
   static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once,
-               [] { pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child); });
+  pthread_once(&once, [] {
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+    std::atexit(before_exit);
+  });
   const Lock lock(creation_lock);
   if (latest_is_ours) return latest;
   auto engine = create();
@@ -91,10 +99,24 @@ Result<cm::Manager*> Engine::connection_manager(FillTables fill_tables) {
   if (!manager_) {
     auto context = open_context_locked(fill_tables);
     if (!context) return pass_on(context);
-    manager_ =
-        std::make_unique<cm::Manager>(**context, std::make_unique<cm::IbConnector>(*device_));
+    manager_ = std::make_unique<cm::Manager>(
+        **context, std::make_unique<cm::IbConnector>(*device_, roce_.get()));
   }
   return manager_.get();
+}
+
+shm::PageSharing* Engine::page_sharing() {
+  return latest->shared_memory_ ? latest->shared_memory_->page_sharing() : nullptr;
+}
+
+// A program may exit as soon as it has seen a completion, before the ACK for it has left.
+void Engine::before_exit() {
+  if (!latest_is_ours || !latest->roce_) return;
+  // A signal handler that calls exit() may have interrupted a holder of the lock.
+  Mutex& engine_lock = latest->device_->engine_lock();
+  if (!engine_lock.lock_within(20ms)) return;
+  const Lock lock(engine_lock, std::adopt_lock);
+  latest->roce_->send_delayed_acks();
 }
 
 void Engine::before_fork() {
@@ -102,13 +124,13 @@ void Engine::before_fork() {
   if (!latest_is_ours) return;
   const NoCancellation no_cancellation;
   latest->device_->engine_lock().lock();
-  if (auto* sharing = latest->shared_memory_->page_sharing()) sharing->before_fork();
+  if (auto* sharing = page_sharing()) sharing->before_fork();
 }
 
 void Engine::after_fork_in_parent() {
   if (latest_is_ours) {
     const NoCancellation no_cancellation;
-    if (auto* sharing = latest->shared_memory_->page_sharing()) sharing->after_fork_in_parent();
+    if (auto* sharing = page_sharing()) sharing->after_fork_in_parent();
     latest->device_->engine_lock().unlock();
   }
   creation_lock.unlock();
@@ -117,7 +139,7 @@ void Engine::after_fork_in_parent() {
 void Engine::after_fork_in_child() {
   if (latest_is_ours) {
     // First of all: until then, some of the heap may still be the parent's too.
-    if (auto* sharing = latest->shared_memory_->page_sharing()) sharing->after_fork_in_child();
+    if (auto* sharing = page_sharing()) sharing->after_fork_in_child();
     latest->device_->mark_inherited();
     latest_is_ours = false;
     Descriptor::close_all_after_fork();

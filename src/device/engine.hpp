@@ -7,6 +7,7 @@
 
 #include "cm/manager.hpp"
 #include "core/context.hpp"
+#include "transport/roce/roce_transport.hpp"
 #include "transport/shm/shm_transport.hpp"
 
 namespace farwire {
@@ -33,13 +34,16 @@ class Engine {
   static Result<Engine*> create();
   Result<core::Context*> open_context_locked(FillTables fill_tables);
 
+  static shm::PageSharing* page_sharing();
+  static void before_exit();
   static void before_fork();
   static void after_fork_in_parent();
   static void after_fork_in_child();
 
   ibv_device handle_{};
   std::unique_ptr<core::Device> device_;
-  std::unique_ptr<shm::ShmTransport> shared_memory_;
+  std::unique_ptr<shm::ShmTransport> shared_memory_;  // Each is null on a wire without it.
+  std::unique_ptr<roce::RoceTransport> roce_;
   std::vector<std::unique_ptr<core::Context>> contexts_;
   std::unique_ptr<cm::Manager> manager_;
   const Engine* inherited_ = nullptr;  // Keeps a parent's engine from looking like a leak.

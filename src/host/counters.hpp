@@ -14,33 +14,35 @@
 
 namespace farwire::host {
 
-// How the bytes travelled: today, the three tiers of the shared-memory wire.
-enum class Path : uint8_t { map, copy, ring };
-inline constexpr size_t path_count = 3;
+// How the bytes travelled: the three tiers of shared memory, or a network wire.
+enum class Path : uint8_t { map, copy, ring, roce };
+inline constexpr size_t path_count = 4;
 
 // The initiator counts the first four, and the receiver the last.
 enum class Operation : uint8_t { send, write, read, atomic, receive };
 inline constexpr size_t operation_count = 5;
 
 enum class Trouble : uint8_t {
-  failed,   // Completions with an error other than a flush.
-  flushed,  // Requests flushed from a QP in the error state.
-  rnr,      // Requests that found no receive posted and had to wait.
-  dropped,  // Messages of UC and UD that were not delivered.
+  failed,         // Completions with an error other than a flush.
+  flushed,        // Requests flushed from a QP in the error state.
+  rnr,            // Requests that found no receive posted and had to wait.
+  dropped,        // Messages of UC and UD that were not delivered.
+  retransmitted,  // Packets that were sent again.
+  bad_packets,    // Packets that were corrupt, or for no QP that would take them.
 };
-inline constexpr size_t trouble_count = 4;
+inline constexpr size_t trouble_count = 6;
 
 // What `farwire stat` calls them, in the order of each enumeration.
 struct PathName {
   std::string_view wire;
-  std::string_view tier;
+  std::string_view tier;  // Empty for a wire that has none.
 };
 inline constexpr std::array<PathName, path_count> path_names{
-    {{"shm", "map"}, {"shm", "copy"}, {"shm", "ring"}}};
+    {{"shm", "map"}, {"shm", "copy"}, {"shm", "ring"}, {"roce", ""}}};
 inline constexpr std::array<std::string_view, operation_count> operation_names{
     "send", "write", "read", "atomic", "receive"};
-inline constexpr std::array<std::string_view, trouble_count> trouble_names{"failed", "flushed",
-                                                                           "rnr", "dropped"};
+inline constexpr std::array<std::string_view, trouble_count> trouble_names{
+    "failed", "flushed", "rnr", "dropped", "retransmitted", "bad_packets"};
 
 // A number with one writer at a time, which other processes may read at any moment.
 class Counter {
@@ -77,7 +79,7 @@ struct alignas(cache_line) CounterBlock : Tally<Counter> {
 struct alignas(cache_line) CounterFile {
   static constexpr const char* name = "farwire-counters";
   // Raise it with any change to this header, the blocks or their enumerations.
-  static constexpr uint32_t current_version = 1;
+  static constexpr uint32_t current_version = 2;
 
   uint32_t version;
   uint32_t blocks_used;

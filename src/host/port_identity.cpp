@@ -44,7 +44,7 @@ uint32_t host_mask_of(const InterfaceAddress& address) {
 
 // Hosts with no subnet cannot be reached by LID. Their LIDs still differ, so that a program which
 // tries is told so, and does not talk to its own host.
-uint16_t lid_of(const InterfaceAddress& address) {
+uint16_t lid_for(const InterfaceAddress& address) {
   const uint32_t mask = host_mask_of(address);
   const uint32_t host = word_of(address.ip, 3) & (mask != 0 ? mask : UINT16_MAX);
   return static_cast<uint16_t>(host == 0 ? last_unicast_lid : (host - 1) % last_unicast_lid + 1);
@@ -108,12 +108,17 @@ Result<PortIdentity> PortIdentity::derive(const Settings& settings, const Networ
                         .is_ethernet = looks_like_ethernet(settings),
                         .mtu = mtu_of(chosen, settings.wire, ipv6.has_value()),
                         .guid = guid_of(primary.ip),
-                        .lid = lid_of(primary)};
+                        .lid = lid_for(primary)};
   for (const IpAddress& ip : {primary.ip, primary.ip, ipv6.value_or(primary).ip, primary.ip}) {
     identity.gids.push_back({ip, chosen.index, chosen.name});
   }
   add_other_addresses(identity.gids, chosen, network);
   return identity;
+}
+
+Result<PortIdentity> PortIdentity::read(const Settings& settings) {
+  return Network::read().and_then(
+      [&](const Network& network) { return derive(settings, network); });
 }
 
 std::optional<IpAddress> PortIdentity::address_of(uint16_t peer_lid) const {
@@ -129,7 +134,7 @@ std::optional<IpAddress> PortIdentity::address_of(uint16_t peer_lid) const {
   // RFC 3021: a subnet of two addresses has two hosts, and no broadcast address.
   if (mask == 1) {
     const IpAddress other = with_number(~ours & mask);
-    if (lid_of({other, address.prefix_length}) != peer_lid) return {};
+    if (lid_for({other, address.prefix_length}) != peer_lid) return {};
     return other;
   }
   const uint64_t our_number = std::max(ours & mask, 1U);
@@ -137,6 +142,11 @@ std::optional<IpAddress> PortIdentity::address_of(uint16_t peer_lid) const {
   if (host >= mask && host > last_unicast_lid) host -= last_unicast_lid;
   if (host >= mask) return {};
   return with_number(host);
+}
+
+uint16_t PortIdentity::lid_of(const IpAddress& peer) const {
+  const uint16_t candidate = lid_for({peer, address.prefix_length});
+  return address_of(candidate) == peer ? candidate : 0;
 }
 
 }  // namespace farwire::host

@@ -42,10 +42,14 @@ struct PortIdentity {
   std::vector<Gid> gids;
 
   static Result<PortIdentity> derive(const Settings& settings, const Network& network);
+  // From the network as it is now.
+  static Result<PortIdentity> read(const Settings& settings);
 
   // The host of our subnet that has this LID, if one can. In a subnet so large that several can,
   // it is the one in the same run of 0xbfff addresses as ours.
   std::optional<IpAddress> address_of(uint16_t peer_lid) const;
+  // The reverse, or 0 for a host outside our subnet.
+  uint16_t lid_of(const IpAddress& peer) const;
 };
 
 }  // namespace farwire::host

@@ -3,6 +3,7 @@
 #include <memory>
 #include <span>
 
+#include "base/sequence.hpp"
 #include "core/queue_pair.hpp"
 #include "transport/shm/link.hpp"
 
@@ -109,11 +110,6 @@ class Initiator : public core::Connection {
   Backoff peer_wait_;
   const Presence& presence_;
 };
-
-// Sequence numbers wrap.
-constexpr bool is_before(uint32_t left, uint32_t right) {
-  return static_cast<int32_t>(left - right) < 0;
-}
 
 // What a reply with `size` bytes counts for in Initiator::fetching_.
 constexpr uint32_t fetch_cost(size_t size) { return static_cast<uint32_t>(size + cache_line); }

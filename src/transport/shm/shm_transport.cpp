@@ -112,7 +112,8 @@ void ShmTransport::set_route(host::SlotNumber slot, std::shared_ptr<Link> link) 
   routes_[static_cast<size_t>(slot)].swap(link);
 }
 
-Result<std::unique_ptr<core::Connection>> ShmTransport::connect(core::QueuePair& qp) {
+Result<std::unique_ptr<core::Connection>> ShmTransport::connect(
+    core::QueuePair& qp, const core::Destination& /*destination*/) {
   auto link = link_to(host::slot_of(qp.attributes().dest_qp_num));
   if (link) return std::make_unique<Endpoint>(qp, *this, std::move(*link), presence_);
   if (!is_peers_fault(link.error())) return pass_on(link);
@@ -156,9 +157,7 @@ void ShmTransport::on_file_gone(Link& link) {
 }
 
 Endpoint* ShmTransport::endpoint_of(core::QueuePair* qp) const {
-  core::Connection* connection = qp != nullptr ? qp->connection() : nullptr;
-  const bool is_ours = connection != nullptr && connection->transport() == this;
-  return is_ours ? static_cast<Endpoint*>(connection) : nullptr;
+  return qp != nullptr ? static_cast<Endpoint*>(qp->connection_by(*this)) : nullptr;
 }
 
 // Regions

@@ -35,7 +35,8 @@ class ShmTransport final : public core::Transport, core::Source, Link::Observer 
 
   Result<> start(const host::Slot& slot) override;
   bool reaches(const core::Destination& destination) const override { return destination.local; }
-  Result<std::unique_ptr<core::Connection>> connect(core::QueuePair& qp) override;
+  Result<std::unique_ptr<core::Connection>> connect(core::QueuePair& qp,
+                                                    const core::Destination& destination) override;
   Sent send_datagram(core::QueuePair& qp, core::SendRequest& request, bool engine_locked) override;
   void add_region(const core::RegionRecord& region,
                   std::span<const host::MemoryArea> areas) override;

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "core/queue_pair.hpp"
+#include "transport/roce/udp/udp_port.hpp"
+
+// UD over RoCEv2. Calls come with the engine lock and the QP's lock held.
+namespace farwire::roce {
+
+// False if the request's buffers are no longer valid.
+bool add_datagram(PacketSink& sink, const Route& route, core::QueuePair& qp,
+                  const core::SendRequest& request, wire::Psn psn);
+void deliver_datagram(core::QueuePair& qp, const Received& received);
+
+}  // namespace farwire::roce

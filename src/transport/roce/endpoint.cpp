@@ -1,0 +1,182 @@
+#include "transport/roce/endpoint.hpp"
+
+#include <fmt/format.h>
+
+#include <system_error>
+
+#include "base/log.hpp"
+#include "transport/roce/roce_transport.hpp"
+
+namespace farwire::roce {
+namespace {
+
+// One QP's share before the locks are let go and the next has its turn.
+constexpr uint32_t packets_per_turn = 60;
+// What no ACK paces goes at about 2 GB/s at most, so that a receiver has a chance.
+constexpr Duration between_unpaced_bursts = 100us;
+constexpr uint8_t exchanges_of_a_ping_pong = 8;
+constexpr uint8_t congestion_experienced = 3;
+
+}  // namespace
+
+Endpoint::Endpoint(core::QueuePair& qp, RoceTransport& transport,
+                   const core::Destination& destination, const Route& route,
+                   std::shared_ptr<Neighbour> peer)
+    : Connection(qp, &transport),
+      transport_(transport),
+      peer_(std::move(peer)),
+      session_(qp, transport.sink(), route, peer_->flow),
+      timer_(qp.device().progress(), *this),
+      destination_(destination) {}
+
+Endpoint::~Endpoint() {
+  if (is_waiting_for_window_) std::erase(peer_->waiting, this);
+  transport_.forget(*this);
+}
+
+void Endpoint::on_modified() {
+  session_.on_modified();
+  if (!peer_->waiting.empty()) transport_.serve_waiters_soon();
+}
+
+void Endpoint::transmit() {
+  if (engine_locked()) return send_posted();
+  // Against the order of the locks, so it must not wait.
+  Mutex& engine_lock = qp().device().engine_lock();
+  if (!engine_lock.try_lock_without_waiting()) return retry_at(Instant{});
+  const Lock lock(engine_lock, std::adopt_lock);
+  send_posted();
+}
+
+void Endpoint::send_posted() {
+  if (std::exchange(has_unanswered_request_, false) && exchanges_ < exchanges_of_a_ping_pong) {
+    ++exchanges_;
+  }
+  pump(Clock::now(), false);
+  if (session_.receiver().owes_ack()) session_.receiver().answer();
+  transport_.flush();
+}
+
+void Endpoint::pump(Instant now, bool has_turn) {
+  Requester* requester = session_.requester();
+  if (requester == nullptr || has_failed()) return;
+  uint32_t allowance = packets_per_turn;
+  if (qp().is_reliable()) {
+    const bool may_send = has_turn || peer_->waiting.empty();
+    allowance = may_send ? std::min(allowance, peer_->flow.allowance()) : 0;
+  }
+  const bool wants_more = requester->transmit(now, allowance);
+  if (const auto status = requester->failure()) return give_up(*status);
+  timer_.schedule(requester->deadline());
+  if (!wants_more) return;
+  if (!qp().is_reliable()) return retry_at(now + between_unpaced_bursts);
+  if (!std::exchange(is_waiting_for_window_, true)) peer_->waiting.push_back(this);
+  transport_.note_waiters(peer_);
+}
+
+void Endpoint::take_turn(Instant now) {
+  is_waiting_for_window_ = false;
+  const Lock lock(qp().lock());
+  pump(now, true);
+}
+
+bool Endpoint::on_packet(Instant now, const Received& received) {
+  const host::IpAddress& source = received.route.source;
+  // Within a host, the two ends may know each other by different addresses of it.
+  if (source != session_.route().destination &&
+      !(destination_.local && qp().device().network().owns(source))) {
+    return false;
+  }
+  const Lock lock(qp().lock());
+  const wire::Headers& headers = received.packet.headers;
+  if (headers.last && (headers.verb == wire::Verb::send || headers.verb == wire::Verb::write)) {
+    if (std::exchange(has_unanswered_request_, true)) exchanges_ = 0;
+  }
+  return session_.on_packet(now, received.packet,
+                            (received.route.traffic_class & 3) == congestion_experienced);
+}
+
+// In a ping-pong, an ACK that waits for the program's answer shares that answer's system call.
+bool Endpoint::finish_batch(Instant now, bool may_delay_ack) {
+  const Lock lock(qp().lock());
+  Receiver& receiver = session_.receiver();
+  const bool delays = may_delay_ack && exchanges_ == exchanges_of_a_ping_pong &&
+                      has_unanswered_request_ && receiver.owes_ack() && !receiver.owes_data();
+  pump(now, false);
+  if (!delays) receiver.answer();
+  if (receiver.owes_data()) timer_.schedule(now + between_unpaced_bursts);
+  return delays;
+}
+
+void Endpoint::send_ack() {
+  const Lock lock(qp().lock());
+  if (!session_.receiver().owes_ack()) return;
+  exchanges_ = 0;
+  session_.receiver().answer();
+  transport_.flush();
+}
+
+void Endpoint::on_timer(Instant now) {
+  const Lock lock(qp().lock());
+  if (session_.receiver().owes_data()) {
+    session_.receiver().answer();
+    if (session_.receiver().owes_data()) timer_.schedule(now + between_unpaced_bursts);
+  }
+  if (Requester* requester = session_.requester(); requester != nullptr && qp().is_reliable()) {
+    requester->on_deadline(now);
+    pump(now, false);
+    if (!peer_->waiting.empty()) transport_.serve_waiters_soon();
+  }
+  transport_.flush();
+}
+
+void Endpoint::on_path_error(const PathError& error) {
+  const bool is_ours = error.destination == session_.route().destination &&
+                       (error.destination_qp == 0 || error.code == ECONNREFUSED ||
+                        error.destination_qp == qp().attributes().dest_qp_num);
+  if (!is_ours) return;
+  const Lock lock(qp().lock());
+  const uint32_t mtu = 128U << qp().attributes().path_mtu;
+  const bool is_too_large =
+      error.code == EMSGSIZE &&
+      (error.mtu == 0 || host::roce_mtu(error.mtu, error.destination.is_ipv4()) < mtu);
+  if (is_too_large) {
+    last_path_error_ =
+        fmt::format("a path MTU of {} is too large for that path, whose MTU is {}", mtu, error.mtu);
+  } else if (error.code == ECONNREFUSED) {
+    last_path_error_ = "no process there has the UDP port open";
+  } else {
+    last_path_error_ = std::generic_category().message(error.code);
+  }
+  // A peer that we have never heard may not have opened the port yet. An MTU that a router reports
+  // will not change by waiting, and may keep our responses from leaving too.
+  const Requester* requester = session_.requester();
+  if (requester != nullptr && requester->is_waiting_for_peer() && !has_failed() &&
+      (is_too_large || (error.code == ECONNREFUSED && requester->has_heard_peer()))) {
+    give_up(IBV_WC_RETRY_EXC_ERR);
+  } else if (is_too_large && !has_failed() && qp().can_receive()) {
+    warn("QP {:#x} cannot send to {}: {}", qp().qp_num, error.destination.text(), last_path_error_);
+  }
+}
+
+void Endpoint::give_up(ibv_wc_status status) {
+  if (status == IBV_WC_RETRY_EXC_ERR) {
+    const std::string cause =
+        !last_path_error_.empty()
+            ? last_path_error_
+            : "it is stopped or not connected to this QP, or a firewall drops the packets";
+    const std::string advice =
+        destination_.global || destination_.local
+            ? ""
+            : fmt::format(
+                  "; LID {:#x} means that address only within this subnet, so between "
+                  "subnets use --link ethernet",
+                  destination_.lid);
+    warn("QP {:#x} got no answer from QP {:#x} at {}, UDP port {}: {}{}", qp().qp_num,
+         qp().attributes().dest_qp_num, session_.route().destination.text(),
+         qp().device().settings().udp_port, cause, advice);
+  }
+  fail(status);
+}
+
+}  // namespace farwire::roce

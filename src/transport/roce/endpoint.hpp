@@ -1,0 +1,74 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <string>
+
+#include "transport/roce/session.hpp"
+#include "transport/roce/udp/udp_port.hpp"
+
+namespace farwire::roce {
+
+class Endpoint;
+class RoceTransport;
+
+// A flow, and the QPs that wait for room in its window, in turn.
+struct Neighbour {
+  explicit Neighbour(uint32_t max_window) : flow(max_window) {}
+  Flow flow;
+  std::deque<Endpoint*> waiting;
+};
+
+// Drives the session of one connected QP with the clock, the socket and the locks. Everything here
+// runs under the engine lock, which a posting thread borrows if it is free. Public calls take the
+// QP's lock themselves.
+class Endpoint final : public core::Connection {
+ public:
+  Endpoint(core::QueuePair& qp, RoceTransport& transport, const core::Destination& destination,
+           const Route& route, std::shared_ptr<Neighbour> peer);
+  ~Endpoint() override;
+
+  // False for a packet that is not this QP's to take.
+  bool on_packet(Instant now, const Received& received);
+  // Answers the packets of a batch. Returns true if it has kept an ACK back for send_ack().
+  bool finish_batch(Instant now, bool may_delay_ack);
+  void send_ack();
+  // The peer's window has room, and this QP is no longer queued for it.
+  void take_turn(Instant now);
+  void on_path_error(const PathError& error);
+
+  // For the transport's lists.
+  bool is_in_batch = false;
+
+ private:
+  class Timer final : public core::Task {
+   public:
+    Timer(core::Progress& progress, Endpoint& owner) : Task(progress), owner_(owner) {}
+
+   private:
+    void run(Instant now) override { owner_.on_timer(now); }
+    Endpoint& owner_;
+  };
+
+  void transmit() override;
+  void on_modified() override;
+  void quiesce() override { send_ack(); }
+
+  void send_posted();
+  void pump(Instant now, bool has_turn);
+  void on_timer(Instant now);
+  void give_up(ibv_wc_status status);
+
+  RoceTransport& transport_;
+  std::shared_ptr<Neighbour> peer_;
+  Session session_;
+  Timer timer_;
+  core::Destination destination_;
+  bool is_waiting_for_window_ = false;
+  // Counts the requests in a row that the program has answered with one of its own.
+  uint8_t exchanges_ = 0;
+  bool has_unanswered_request_ = false;
+  std::string last_path_error_;
+};
+
+}  // namespace farwire::roce

@@ -1,0 +1,69 @@
+#include "transport/roce/flow.hpp"
+
+#include <algorithm>
+
+namespace farwire::roce {
+namespace {
+
+constexpr uint32_t least_window = 2;
+constexpr uint32_t first_window = 16;
+constexpr uint32_t least_burst = 15;  // As many packets of 4 KiB as one segmented send holds.
+
+constexpr Duration first_timeout = 20ms;
+// Hosts take this long to schedule a thread, whatever the network does.
+constexpr Duration least_slack = 400us;
+
+}  // namespace
+
+Flow::Flow(uint32_t max_window)
+    : max_window_(std::max(max_window, first_window)),
+      window_(first_window),
+      threshold_(max_window_) {}
+
+uint32_t Flow::allowance() const {
+  if (in_flight_ >= window_) return 0;
+  return std::max(window_ - in_flight_, std::min(window_ / 4, least_burst));
+}
+
+Duration Flow::retransmission_timeout() const {
+  if (smoothed_ == Duration{}) return first_timeout;
+  return smoothed_ + std::max({4 * variation_, smoothed_ / 2, least_slack});
+}
+
+void Flow::on_acknowledged(Instant now, uint32_t packets) {
+  last_heard_ = now;
+  // A window that was not used has not been shown to fit.
+  if (2 * in_flight_ < window_) return;
+  if (window_ < threshold_) {
+    window_ = std::min(window_ + packets, threshold_);
+  } else if ((growth_ += packets) >= window_) {
+    growth_ = 0;
+    window_ = std::min(window_ + 1, max_window_);
+  }
+}
+
+// RFC 6298.
+void Flow::on_round_trip(Duration sample) {
+  if (smoothed_ == Duration{}) {
+    smoothed_ = std::max<Duration>(sample, 1ns);
+    variation_ = sample / 2;
+    return;
+  }
+  variation_ += (std::chrono::abs(smoothed_ - sample) - variation_) / 4;
+  smoothed_ += (sample - smoothed_) / 8;
+}
+
+void Flow::on_congestion(Instant now) {
+  if (now < recovers_until_) return;
+  recovers_until_ = now + smoothed_;
+  window_ = threshold_ = std::max(window_ / 2, least_window);
+  growth_ = 0;
+}
+
+void Flow::on_timeout(Instant now, Instant since) {
+  if (last_heard_ > since || window_ == least_window) return;
+  on_congestion(now);
+  window_ = least_window;
+}
+
+}  // namespace farwire::roce

@@ -1,0 +1,301 @@
+#include "transport/roce/requester.hpp"
+
+#include "base/sequence.hpp"
+#include "core/qp_state.hpp"
+
+namespace farwire::roce {
+namespace {
+
+using core::Opcode;
+using core::SendRequest;
+using wire::Psn;
+using wire::Verb;
+
+// A long Read is asked for in pieces, so that the window governs its responses too. They are fixed,
+// since a repeated request must not reach past the one that it repeats.
+constexpr uint32_t packets_per_read = 32;
+constexpr uint32_t packets_per_ack = 30;
+
+constexpr Duration longest_timeout = 500ms;
+constexpr uint32_t least_timeouts = 3;  // This process may be the one that was descheduled.
+constexpr Duration least_rest = 50us;
+
+ibv_wc_status status_of(wire::NakCode code) {
+  switch (code) {
+    case wire::NakCode::invalid_request: return IBV_WC_REM_INV_REQ_ERR;
+    case wire::NakCode::remote_access: return IBV_WC_REM_ACCESS_ERR;
+    case wire::NakCode::remote_operation: return IBV_WC_REM_OP_ERR;
+    default: return IBV_WC_BAD_RESP_ERR;
+  }
+}
+
+}  // namespace
+
+Requester::Requester(const Channel& channel, Flow& flow)
+    : channel_(channel),
+      flow_(flow),
+      sends_(channel.qp.sends()),
+      next_(sends_.head()),
+      unnumbered_(next_) {
+  continue_from(Psn(channel.qp.attributes().sq_psn));
+}
+
+// Sending
+
+bool Requester::transmit(Instant now, uint32_t allowance) {
+  if (failure_ || mode_ == Mode::resting) return false;
+  if (mode_ == Mode::probing) allowance = sent_ == acknowledged_ ? 1 : 0;
+  bool wants_more = false;
+  while (may_send_next()) {
+    if (allowance == 0) {
+      wants_more = mode_ == Mode::streaming;
+      break;
+    }
+    const SendRequest& request = sends_.at(next_);
+    const uint32_t packets =
+        core::fetches(request.opcode) ? send_fetch(request) : send_data(request, allowance == 1);
+    if (packets == 0) break;
+    allowance -= std::min(allowance, packets);
+    note_sent(now, packets);
+    if (sent_ == request.ticket.end) ++next_;
+    if (!channel_.qp.is_reliable()) advance(now, sent_);
+  }
+  charge();
+  return wants_more;
+}
+
+bool Requester::may_send_next() {
+  if (next_ == sends_.tail()) return false;
+  SendRequest& request = sends_.at(next_);
+  if (request.fenced && sent_ == highest_ && next_ == unnumbered_ && !fetch_ends_.empty()) {
+    return false;
+  }
+  if (next_ == unnumbered_ && !number(request)) return false;
+  const size_t most_fetches = std::max<size_t>(channel_.qp.attributes().max_rd_atomic, 1);
+  return !core::fetches(request.opcode) || fetch_ends_.size() < most_fetches;
+}
+
+bool Requester::number(SendRequest& request) {
+  if (const auto status = channel_.qp.check(request); status != IBV_WC_SUCCESS) {
+    return fail_in_turn(status);
+  }
+  request.path = host::Path::roce;
+  request.ticket.first = numbered_;
+  request.ticket.end = numbered_ += channel_.packets_for(request.length);
+  ++unnumbered_;
+  return true;
+}
+
+// If earlier requests are in flight, their answers bring us here again.
+bool Requester::fail_in_turn(ibv_wc_status status) {
+  if (next_ == sends_.head()) failure_ = status;
+  return false;
+}
+
+uint32_t Requester::send_data(const SendRequest& request, bool ends_turn) {
+  const uint32_t index = sent_ - request.ticket.first;
+  const uint32_t offset = index * channel_.mtu();
+  const bool is_write = request.opcode == Opcode::write;
+  wire::Headers headers = channel_.headers(is_write ? Verb::write : Verb::send, Psn(sent_));
+  headers.first = index == 0;
+  headers.last = sent_ + 1 == request.ticket.end;
+  headers.wants_ack =
+      channel_.qp.is_reliable() && (headers.last || ends_turn || sent_ % packets_per_ack == 0);
+  if (headers.last && request.consumes_receive()) {
+    headers.solicited = request.solicited;
+    headers.has_immediate = request.has_immediate;
+    headers.immediate = request.has_immediate ? request.immediate : 0;
+  }
+  if (headers.first && is_write) {
+    headers.address = request.remote.address;
+    headers.key = request.remote.key;
+    headers.length = request.length;
+  }
+  const auto payload =
+      channel_.sink.add(channel_.route, headers, std::min(request.length - offset, channel_.mtu()));
+  if (channel_.qp.buffers_of(request).gather(offset, payload)) return 1;
+  channel_.sink.take_back();
+  fail_in_turn(IBV_WC_LOC_PROT_ERR);
+  return 0;
+}
+
+uint32_t Requester::send_fetch(const SendRequest& request) {
+  const uint32_t index = sent_ - request.ticket.first;
+  const uint32_t offset = index * channel_.mtu();
+  const uint32_t packets =
+      std::min(request.ticket.end - sent_, packets_per_read - index % packets_per_read);
+  wire::Headers headers = channel_.headers(Verb::read, Psn(sent_));
+  headers.wants_ack = true;
+  headers.address = request.remote.address + offset;
+  headers.key = request.remote.key;
+  const core::AtomicOperands& operands = request.remote.operands;
+  if (request.opcode == Opcode::read) {
+    headers.length = std::min(request.length - offset, packets * channel_.mtu());
+  } else if (request.opcode == Opcode::fetch_add) {
+    headers.verb = Verb::fetch_add;
+    headers.swap_or_add = operands.compare_or_add;
+  } else {
+    headers.verb = Verb::compare_swap;
+    headers.compare = operands.compare_or_add;
+    headers.swap_or_add = operands.swap;
+  }
+  fetch_ends_.push_back(sent_ + packets);
+  channel_.sink.add(channel_.route, headers, 0);
+  return packets;
+}
+
+void Requester::note_sent(Instant now, uint32_t packets) {
+  if (is_before(sent_, highest_)) {
+    channel_.qp.counters().count(host::Trouble::retransmitted);
+  } else if (!timed_) {
+    timed_.emplace(sent_, now);
+  }
+  if (highest_ == acknowledged_) silent_since_ = now;
+  sent_ += packets;
+  if (is_before(highest_, sent_)) highest_ = sent_;
+  if (deadline_ == never) restart_timer(now);
+}
+
+// Probes are free, or QPs whose peers are gone could fill the window of those whose peers are not.
+void Requester::charge() {
+  const uint32_t in_flight = mode_ == Mode::streaming && !failure_ ? sent_ - acknowledged_ : 0;
+  flow_.account(std::exchange(charged_, in_flight), in_flight);
+}
+
+// Responses
+
+void Requester::on_response(Instant now, const wire::Packet& packet) {
+  const wire::Headers& headers = packet.headers;
+  const int32_t ahead = headers.psn - Psn(acknowledged_);
+  if (failure_ || ahead < 0 || static_cast<uint32_t>(ahead) >= highest_ - acknowledged_) return;
+  const uint32_t sequence = acknowledged_ + ahead;
+  has_heard_peer_ = true;
+
+  const bool is_plain = headers.verb == Verb::acknowledge;
+  const bool is_ack = is_plain && headers.aeth.kind == wire::Aeth::Kind::ack;
+  if (!acknowledge(now, is_ack ? sequence + 1 : sequence)) {
+    on_loss(now);  // It answers something beyond a Read or an atomic whose response we lack.
+  } else if (!is_plain) {
+    on_fetched(now, sequence, packet);
+  } else if (!is_ack) {
+    on_nak(now, headers.aeth);
+  }
+  charge();
+}
+
+// Takes the packets before `end` as executed, unless one of them still owes us data.
+bool Requester::acknowledge(Instant now, uint32_t end) {
+  uint32_t reached = acknowledged_;
+  for (uint32_t position = sends_.head(); is_before(reached, end); ++position) {
+    const SendRequest& request = sends_.at(position);
+    if (core::fetches(request.opcode)) break;
+    reached = is_before(end, request.ticket.end) ? end : request.ticket.end;
+  }
+  if (reached != acknowledged_) advance(now, reached);
+  return reached == end;
+}
+
+void Requester::advance(Instant now, uint32_t end) {
+  if (channel_.qp.is_reliable()) flow_.on_acknowledged(now, end - acknowledged_);
+  if (timed_ && is_before(timed_->first, end)) {
+    if (channel_.qp.is_reliable()) flow_.on_round_trip(now - timed_->second);
+    timed_.reset();
+  }
+  acknowledged_ = end;
+  while (!fetch_ends_.empty() && !is_before(end, fetch_ends_.front())) {
+    fetch_ends_.erase(fetch_ends_.begin());
+  }
+  while (sends_.head() != unnumbered_ && !is_before(end, sends_.front().ticket.end)) {
+    channel_.qp.complete_send();
+  }
+  if (is_before(sent_, end)) go_back();  // Packets that we had given up on did arrive.
+
+  mode_ = Mode::streaming;
+  silent_since_ = now;
+  timeouts_ = 0;
+  ignores_losses_until_ = {};
+  receive_wait_.reset();
+  restart_timer(now);
+}
+
+void Requester::on_fetched(Instant now, uint32_t sequence, const wire::Packet& packet) {
+  const SendRequest& request = sends_.front();
+  const uint32_t offset = (sequence - request.ticket.first) * channel_.mtu();
+  const bool is_atomic = packet.headers.verb == Verb::atomic_acknowledge;
+  const auto data =
+      is_atomic ? std::as_bytes(std::span(&packet.headers.original, 1)) : packet.payload;
+  if (!core::fetches(request.opcode) || core::is_atomic(request.opcode) != is_atomic ||
+      data.size() != std::min(request.length - offset, channel_.mtu())) {
+    failure_ = IBV_WC_BAD_RESP_ERR;
+  } else if (!channel_.qp.buffers_of(request).scatter(offset, data)) {
+    failure_ = IBV_WC_LOC_PROT_ERR;
+  } else {
+    advance(now, sequence + 1);
+  }
+}
+
+void Requester::on_nak(Instant now, const wire::Aeth& aeth) {
+  if (aeth.kind == wire::Aeth::Kind::nak) {
+    const auto code = static_cast<wire::NakCode>(aeth.value);
+    if (code == wire::NakCode::sequence) return on_loss(now);
+    failure_ = status_of(code);
+    return;
+  }
+  if (aeth.kind != wire::Aeth::Kind::rnr || mode_ == Mode::resting) return;
+  // As on shared memory: sooner than an adapter tries again, but no sooner than it gives up.
+  if (!receive_wait_.is_waiting()) channel_.qp.counters().count(host::Trouble::rnr);
+  if (receive_wait_.waited(now) >= core::rnr_patience(channel_.qp.attributes(), aeth.value)) {
+    failure_ = IBV_WC_RNR_RETRY_EXC_ERR;
+    return;
+  }
+  go_back();
+  mode_ = Mode::resting;
+  deadline_ = receive_wait_.next_look(now) + least_rest;
+  timeouts_ = 0;
+}
+
+// Recovery
+
+// What is already on its way reports the same loss again for a round trip.
+void Requester::on_loss(Instant now) {
+  if (now < ignores_losses_until_ || mode_ == Mode::resting) return;
+  ignores_losses_until_ = now + flow_.round_trip() * 3 / 4;
+  flow_.on_congestion(now);
+  go_back();
+}
+
+void Requester::go_back() {
+  sent_ = acknowledged_;
+  next_ = sends_.head();
+  fetch_ends_.clear();
+  timed_.reset();
+}
+
+void Requester::restart_timer(Instant now) {
+  if (highest_ == acknowledged_) {
+    deadline_ = never;
+    return;
+  }
+  const Duration first = flow_.retransmission_timeout();
+  const Duration patience = core::retry_patience(channel_.qp.attributes());
+  const Duration longest = std::max(first, std::min(patience / 16, longest_timeout));
+  deadline_ = now + std::min(first * (1 << std::min(timeouts_, 16U)), longest);
+}
+
+void Requester::on_deadline(Instant now) {
+  if (failure_ || now < deadline_) return;
+  if (mode_ == Mode::resting) {
+    silent_since_ = now;
+  } else if (++timeouts_ > least_timeouts &&
+             now - silent_since_ >= core::retry_patience(channel_.qp.attributes())) {
+    failure_ = IBV_WC_RETRY_EXC_ERR;
+  } else if (timeouts_ == 1) {
+    flow_.on_timeout(now, silent_since_);
+  }
+  go_back();
+  mode_ = Mode::probing;
+  restart_timer(now);
+  charge();
+}
+
+}  // namespace farwire::roce

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "base/backoff.hpp"
+#include "transport/roce/channel.hpp"
+#include "transport/roce/flow.hpp"
+
+namespace farwire::roce {
+
+// The sending half of an RC or UC QP, from RTS on: InfiniBand Architecture Specification, volume 1,
+// 9.7. It recovers from a loss by going back to the oldest packet that is not acknowledged.
+//
+// It has no socket, clock or lock. After each input, call transmit(), then read failure() and
+// deadline().
+class Requester {
+ public:
+  Requester(const Channel& channel, Flow& flow);
+  ~Requester() { flow_.account(charged_, 0); }
+  Requester(const Requester&) = delete;
+  Requester& operator=(const Requester&) = delete;
+
+  // Sends up to about `allowance` packets, and says whether more would have let it send more.
+  bool transmit(Instant now, uint32_t allowance);
+  // Any response is safe.
+  void on_response(Instant now, const wire::Packet& packet);
+  // An early call does nothing.
+  void on_deadline(Instant now);
+
+  Instant deadline() const { return deadline_; }
+  // What the oldest request must fail with. From then on this object does nothing.
+  std::optional<ibv_wc_status> failure() const { return failure_; }
+  bool has_heard_peer() const { return has_heard_peer_; }
+  bool is_waiting_for_peer() const { return highest_ != acknowledged_; }
+  // For a UC QP that leaves SQE, where to go on from.
+  wire::Psn next_psn() const { return wire::Psn(sent_); }
+  void continue_from(wire::Psn psn) { acknowledged_ = sent_ = highest_ = numbered_ = psn.value(); }
+
+ private:
+  enum class Mode : uint8_t {
+    streaming,
+    resting,  // After an RNR NAK, until the deadline.
+    probing,  // One packet at a time, until the peer takes one.
+  };
+
+  bool may_send_next();
+  bool number(core::SendRequest& request);
+  uint32_t send_data(const core::SendRequest& request, bool ends_turn);
+  uint32_t send_fetch(const core::SendRequest& request);
+  void note_sent(Instant now, uint32_t packets);
+  bool fail_in_turn(ibv_wc_status status);
+
+  bool acknowledge(Instant now, uint32_t end);
+  void advance(Instant now, uint32_t end);
+  void on_fetched(Instant now, uint32_t sequence, const wire::Packet& packet);
+  void on_nak(Instant now, const wire::Aeth& aeth);
+  void on_loss(Instant now);
+  void go_back();
+  void restart_timer(Instant now);
+  void charge();
+
+  const Channel& channel_;
+  Flow& flow_;
+  core::QueuePair::SendQueue& sends_;
+
+  // Sequence numbers, whose low 24 bits are the PSN. A Read takes one for each response.
+  uint32_t acknowledged_;  // The first that is not.
+  uint32_t sent_;          // The next to send.
+  uint32_t highest_;       // The first that has never been sent.
+  uint32_t numbered_;      // The first that no request has been given.
+  // Positions in the send queue.
+  uint32_t next_;        // The request that sent_ belongs to.
+  uint32_t unnumbered_;  // The first without sequence numbers.
+
+  std::vector<uint32_t> fetch_ends_;  // Of the Read and atomic packets in flight.
+  uint32_t charged_ = 0;              // To the flow.
+  Mode mode_ = Mode::streaming;
+  bool has_heard_peer_ = false;
+  std::optional<ibv_wc_status> failure_;
+
+  Instant deadline_ = never;
+  Instant silent_since_{};
+  uint32_t timeouts_ = 0;
+  Instant ignores_losses_until_{};
+  std::optional<std::pair<uint32_t, Instant>> timed_;  // A packet whose round trip is measured.
+  Backoff receive_wait_;
+};
+
+}  // namespace farwire::roce

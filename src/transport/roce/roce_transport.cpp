@@ -1,0 +1,294 @@
+#include "transport/roce/roce_transport.hpp"
+
+#include "base/log.hpp"
+#include "transport/roce/datagrams.hpp"
+
+namespace farwire::roce {
+namespace {
+
+constexpr uint32_t management_qp = 1;
+constexpr uint32_t management_key = 0x8001'0000;
+constexpr size_t most_queued_mads = 1024;
+constexpr uint8_t usual_hop_limit = 64;
+
+// Some milliseconds. Each look at the socket is a system call, which would slow shared memory.
+constexpr uint32_t polls_after_traffic = 20'000;
+// A program that has left one-sided requests to the progress thread is expected to go on so.
+constexpr Duration passive_spell = 200ms;
+
+// The peer's buffer is probably like ours. The kernel charges a packet for more than its bytes.
+uint32_t window_for(size_t buffer_bytes, uint32_t mtu) {
+  constexpr size_t overhead = 1280;
+  constexpr size_t most = 1024;
+  return static_cast<uint32_t>(std::min(buffer_bytes / (mtu + overhead), most));
+}
+
+bool is_one_sided(const wire::Headers& headers) {
+  return (headers.verb == wire::Verb::write && !headers.has_immediate && headers.last) ||
+         headers.verb == wire::Verb::read || headers.verb == wire::Verb::compare_swap ||
+         headers.verb == wire::Verb::fetch_add;
+}
+
+}  // namespace
+
+RoceTransport::RoceTransport(core::Device& device) : Task(device.progress()), device_(device) {
+  device.add(*this);
+  device.progress().add(*this);
+}
+
+Result<> RoceTransport::join() {
+  if (port_) return {};
+  auto slot = device_.slot();
+  if (!slot) return pass_on(slot);
+  auto port = UdpPort::join(device_.progress(), device_.settings().udp_port, *slot, *this);
+  if (!port) return pass_on(port);
+  port_ = std::move(*port);
+  return {};
+}
+
+// Connections
+
+bool RoceTransport::reaches(const core::Destination& destination) const {
+  return !destination.gid.is_wildcard() && !destination.gid.is_multicast();
+}
+
+Result<Route> RoceTransport::route_to(const core::Destination& destination) const {
+  const host::PortIdentity::Gid& source = device_.identity().gids[destination.source_gid_index];
+  const host::IpAddress& address = destination.gid;
+  Route route{source.ip, address, address.is_link_local() ? source.interface_index : 0,
+              destination.traffic_class,
+              destination.hop_limit > 1 ? destination.hop_limit : usual_hop_limit};
+  if (destination.local) {
+    route.source = address;
+  } else if (source.ip.is_ipv4() != address.is_ipv4()) {
+    return fail(EINVAL, "GID {} is {}, which cannot reach {}", destination.source_gid_index,
+                source.ip.text(), address.text());
+  }
+  return route;
+}
+
+Result<std::unique_ptr<core::Connection>> RoceTransport::connect(
+    core::QueuePair& qp, const core::Destination& destination) {
+  auto route = route_to(destination);
+  if (!route) return pass_on(route);
+  if (auto joined = join(); !joined) {
+    if (joined.error().code != EADDRINUSE) return pass_on(joined);
+    return core::make_dead_end(qp, joined.error().cause);
+  }
+  return std::make_unique<Endpoint>(qp, *this, destination, *route, peer_at(destination.gid, qp));
+}
+
+std::shared_ptr<Neighbour> RoceTransport::peer_at(const host::IpAddress& address,
+                                                  const core::QueuePair& qp) {
+  const std::pair key(address, host::slot_of(qp.attributes().dest_qp_num));
+  if (auto known = peers_[key].lock()) return known;
+  std::erase_if(peers_, [](const auto& entry) { return entry.second.expired(); });
+  auto peer = std::make_shared<Neighbour>(
+      window_for(port_->receive_buffer_bytes(), 128U << qp.attributes().path_mtu));
+  peers_[key] = peer;
+  return peer;
+}
+
+Endpoint* RoceTransport::endpoint_of(core::QueuePair* qp) const {
+  return qp != nullptr ? static_cast<Endpoint*>(qp->connection_by(*this)) : nullptr;
+}
+
+void RoceTransport::forget(Endpoint& endpoint) {
+  std::erase(batch_, &endpoint);
+  std::erase(owing_acks_, &endpoint);
+  if (!crowded_.empty()) serve_waiters_soon();
+}
+
+void RoceTransport::note_waiters(const std::shared_ptr<Neighbour>& peer) {
+  if (std::find(crowded_.begin(), crowded_.end(), peer) == crowded_.end()) crowded_.push_back(peer);
+  if (peer->flow.allowance() != 0 && !batch_time_) serve_waiters_soon();
+}
+
+void RoceTransport::serve_waiters(Instant now) {
+  constexpr int turns_per_round = 4;
+  bool has_more = false;
+  for (size_t index = 0; index < crowded_.size(); ++index) {
+    Neighbour& peer = *crowded_[index];
+    const auto can_serve = [&] { return !peer.waiting.empty() && peer.flow.allowance() != 0; };
+    for (int turn = 0; turn < turns_per_round && can_serve(); ++turn) {
+      Endpoint* next = peer.waiting.front();
+      peer.waiting.pop_front();
+      next->take_turn(now);
+    }
+    has_more |= can_serve();
+  }
+  std::erase_if(crowded_, [](const auto& peer) { return peer->waiting.empty(); });
+  if (has_more) serve_waiters_soon();
+}
+
+// Datagrams
+
+void RoceTransport::expect_datagrams() {
+  const bool can_be_reached =
+      device_.settings().wire == Wire::roce || !device_.identity().gids[0].ip.is_loopback();
+  if (!can_be_reached) return;
+  if (const auto joined = join(); !joined && !std::exchange(warned_of_datagrams_, true)) {
+    warn("datagrams cannot travel by RoCEv2: {}", joined.error().cause);
+  }
+}
+
+core::Transport::Sent RoceTransport::send_datagram(core::QueuePair& qp, core::SendRequest& request,
+                                                   bool engine_locked) {
+  // Against the order of the locks, so it must not wait.
+  std::unique_lock borrowed(device_.engine_lock(), std::defer_lock);
+  if (!engine_locked) {
+    if (!device_.engine_lock().try_lock_without_waiting()) return Sent::not_yet;
+    borrowed = std::unique_lock(device_.engine_lock(), std::adopt_lock);
+  }
+  const auto route = route_to(request.datagram.destination);
+  if (!route || !port_) return Sent::lost;
+  request.path = host::Path::roce;
+  datagram_psn_ = datagram_psn_ + 1;
+  if (!add_datagram(*port_, *route, qp, request, datagram_psn_)) return Sent::bad_buffer;
+  flush();
+  return Sent::yes;
+}
+
+// QP 1
+
+Result<host::SlotNumber> RoceTransport::open(ManagementPort::Receiver& receiver) {
+  manager_ = &receiver;
+  return join().and_then([&] { return device_.slot(); });
+}
+
+Result<std::unique_ptr<core::ManagementPort::Claim>> RoceTransport::claim_service(
+    uint64_t service_id, const host::IpAddress& address) {
+  return port_->claim_service(service_id, address);
+}
+
+void RoceTransport::send(const ManagementPort::Peer& peer, std::span<const std::byte> mad) {
+  datagram_psn_ = datagram_psn_ + 1;
+  const wire::Headers headers{.service = wire::Service::ud,
+                              .verb = wire::Verb::send,
+                              .destination_qp = management_qp,
+                              .psn = datagram_psn_,
+                              .queue_key = management_key,
+                              .source_qp = management_qp};
+  const Route route{peer.local, peer.remote, peer.scope, 0, usual_hop_limit};
+  std::copy(mad.begin(), mad.end(), port_->add(route, headers, mad.size()).begin());
+  port_->flush();
+}
+
+bool RoceTransport::take_mad(const Received& received) {
+  const wire::Packet& packet = received.packet;
+  if (packet.headers.service != wire::Service::ud || packet.headers.queue_key != management_key ||
+      packet.payload.size() != wire::CmMessage::size || manager_ == nullptr ||
+      mads_.size() >= most_queued_mads) {
+    return false;
+  }
+  const Route& route = received.route;
+  Mad& mad = mads_.emplace_back();
+  mad.peer = {route.destination, route.source, route.source.is_link_local() ? route.scope : 0};
+  std::copy(packet.payload.begin(), packet.payload.end(), mad.bytes.begin());
+  schedule_now();
+  return true;
+}
+
+void RoceTransport::run(Instant now) {
+  serve_waiters(now);
+  port_->flush();
+  for (; !mads_.empty(); mads_.pop_front())
+    manager_->on_mad(mads_.front().peer, mads_.front().bytes);
+  for (const auto& address : std::exchange(closed_ports_, {}))
+    manager_->on_port_unreachable(address);
+}
+
+// Arrivals
+
+void RoceTransport::on_packet(const Received& received) {
+  if (!batch_time_) batch_time_ = Clock::now();
+  if (!take_packet(received)) on_bad_packet();
+}
+
+bool RoceTransport::take_packet(const Received& received) {
+  const wire::Headers& headers = received.packet.headers;
+  constexpr uint16_t full_member = 0x8000;
+  if ((headers.partition_key | full_member) != host::PortIdentity::pkey) return false;
+  if (headers.destination_qp == management_qp) return take_mad(received);
+
+  core::QueuePair* qp = device_.find_qp(headers.destination_qp);
+  if (qp != nullptr && headers.service == wire::Service::ud) {
+    const Lock lock(qp->lock());
+    deliver_datagram(*qp, received);
+    return true;
+  }
+  Endpoint* endpoint = endpoint_of(qp);
+  if (endpoint == nullptr || !endpoint->on_packet(*batch_time_, received)) return false;
+  if (!std::exchange(endpoint->is_in_batch, true)) batch_.push_back(endpoint);
+  if (attention_ == core::Attention::awake && is_one_sided(headers)) {
+    passive_until_ = *batch_time_ + passive_spell;
+  }
+  return true;
+}
+
+void RoceTransport::end_of_batch() {
+  if (!batch_time_) return;
+  const Instant now = *batch_time_;
+  // While the program polls, we run again soon and can send what was kept back.
+  const bool may_delay_acks = attention_ == core::Attention::dozing;
+  for (Endpoint* endpoint : batch_) {
+    endpoint->is_in_batch = false;
+    if (endpoint->finish_batch(now, may_delay_acks)) owing_acks_.push_back(endpoint);
+  }
+  batch_.clear();
+  if (!crowded_.empty()) serve_waiters(now);
+  batch_time_.reset();
+  if (now >= passive_until_) passive_until_ = {};
+  note_traffic();
+}
+
+void RoceTransport::send_delayed_acks() {
+  for (Endpoint* endpoint : owing_acks_) endpoint->send_ack();
+  owing_acks_.clear();
+}
+
+void RoceTransport::on_path_error(const PathError& error) {
+  for (core::QueuePair* qp : device_.qps()) {
+    if (Endpoint* endpoint = endpoint_of(qp)) endpoint->on_path_error(error);
+  }
+  if (error.code == ECONNREFUSED && manager_ != nullptr &&
+      closed_ports_.size() < most_queued_mads) {
+    closed_ports_.push_back(error.destination);
+    schedule_now();
+  }
+}
+
+// Who watches the socket
+
+void RoceTransport::flush() {
+  port_->flush();
+  note_traffic();
+}
+
+void RoceTransport::note_traffic() {
+  polls_left_ = polls_after_traffic;
+  choose_waking();
+}
+
+void RoceTransport::announce(core::Attention attention) {
+  attention_ = attention;
+  if (port_) choose_waking();
+}
+
+// A wake-up for each packet would ruin a polling program's latency. No wake-up would ruin that of
+// one which polls and then spins on its memory.
+void RoceTransport::choose_waking() {
+  if (attention_ == core::Attention::awake) return;
+  port_->set_waking(attention_ == core::Attention::asleep || polls_left_ == 0 ||
+                    passive_until_ != Instant{});
+}
+
+bool RoceTransport::poll() {
+  if (polls_left_ == 0) return false;
+  if (!owing_acks_.empty()) send_delayed_acks();
+  if (port_->poll()) return true;
+  if (--polls_left_ == 0) choose_waking();
+  return false;
+}
+
+}  // namespace farwire::roce

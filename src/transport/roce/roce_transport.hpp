@@ -1,0 +1,100 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "core/device.hpp"
+#include "core/management_port.hpp"
+#include "transport/roce/endpoint.hpp"
+#include "wire/cm_message.hpp"
+
+namespace farwire::roce {
+
+// Reaches any IP address, by RoCEv2 on a UDP socket. It joins the port on first need.
+class RoceTransport final : public core::Transport,
+                            public core::ManagementPort,
+                            core::Source,
+                            core::Task,
+                            UdpPort::Handler {
+ public:
+  // Adds itself to the device. It must last as long as the process.
+  explicit RoceTransport(core::Device& device);
+
+  // Sends the ACKs that were kept back. With the engine lock held and no QP's.
+  void send_delayed_acks();
+
+  // For endpoints, which hold the engine lock.
+  PacketSink& sink() { return *port_; }
+  void flush();
+  void note_waiters(const std::shared_ptr<Neighbour>& peer);
+  void serve_waiters_soon() { schedule_now(); }
+  void forget(Endpoint& endpoint);
+
+ private:
+  struct Mad {
+    ManagementPort::Peer peer;
+    std::array<std::byte, wire::CmMessage::size> bytes;
+  };
+
+  Result<> start(const host::Slot& /*slot*/) override { return {}; }
+  bool reaches(const core::Destination& destination) const override;
+  Result<std::unique_ptr<core::Connection>> connect(core::QueuePair& qp,
+                                                    const core::Destination& destination) override;
+  void expect_datagrams() override;
+  Sent send_datagram(core::QueuePair& qp, core::SendRequest& request, bool engine_locked) override;
+  // Packets are placed under the engine lock, which deregistration takes too.
+  void add_region(const core::RegionRecord& /*region*/,
+                  std::span<const host::MemoryArea> /*areas*/) override {}
+  std::string user_of(uint32_t /*key*/) override { return {}; }
+  void remove_region(const core::RegionRecord& /*region*/) noexcept override {}
+
+  Result<host::SlotNumber> open(ManagementPort::Receiver& receiver) override;
+  Result<std::unique_ptr<Claim>> claim_service(uint64_t service_id,
+                                               const host::IpAddress& address) override;
+  void send(const ManagementPort::Peer& peer, std::span<const std::byte> mad) override;
+
+  bool poll() override;
+  // No request completes before its packets have been taken in.
+  void drain() override {}
+  void announce(core::Attention attention) override;
+  void on_thread_start() override {}
+  void run(Instant now) override;
+
+  void on_packet(const Received& received) override;
+  void end_of_batch() override;
+  void on_bad_packet() override { device_.counters().count(host::Trouble::bad_packets); }
+  void on_path_error(const PathError& error) override;
+
+  Result<> join();
+  Result<Route> route_to(const core::Destination& destination) const;
+  std::shared_ptr<Neighbour> peer_at(const host::IpAddress& address, const core::QueuePair& qp);
+  Endpoint* endpoint_of(core::QueuePair* qp) const;
+  bool take_packet(const Received& received);
+  bool take_mad(const Received& received);
+  void serve_waiters(Instant now);
+  void note_traffic();
+  void choose_waking();
+
+  core::Device& device_;
+  std::unique_ptr<UdpPort> port_;
+  std::map<std::pair<host::IpAddress, host::SlotNumber>, std::weak_ptr<Neighbour>> peers_;
+  std::vector<std::shared_ptr<Neighbour>> crowded_;  // Those with QPs that wait for the window.
+  std::vector<Endpoint*> batch_;
+  std::vector<Endpoint*> owing_acks_;
+  std::optional<Instant> batch_time_;
+  wire::Psn datagram_psn_;
+  bool warned_of_datagrams_ = false;
+
+  core::Attention attention_ = core::Attention::awake;
+  uint32_t polls_left_ = 0;  // Before an idle socket is left to the progress thread.
+  Instant passive_until_{};
+
+  // The CM changes QPs, so it hears of things only after the batch that brought them.
+  ManagementPort::Receiver* manager_ = nullptr;
+  std::deque<Mad> mads_;
+  std::vector<host::IpAddress> closed_ports_;
+};
+
+}  // namespace farwire::roce
