@@ -1,7 +1,9 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-add_executable(farwire_cli command_line.cpp doctor.cpp environment.cpp main.cpp probes.cpp stat.cpp)
+add_executable(farwire_cli
+  command_line.cpp doctor.cpp environment.cpp main.cpp probes.cpp report.cpp stat.cpp
+  path/examination.cpp path/listener.cpp path/message.cpp path/prober.cpp path/socket.cpp)
 set_target_properties(farwire_cli PROPERTIES OUTPUT_NAME farwire)
 target_link_libraries(farwire_cli PRIVATE farwire_host CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(farwire_cli PRIVATE FARWIRE_PRIVATE_LIBDIR="${FARWIRE_PRIVATE_LIBDIR}")

@@ -18,7 +18,8 @@ struct Subcommand {
 constexpr auto subcommands = std::to_array<Subcommand>({
     {"run", Action::run, "Run a command with the device: farwire run [OPTIONS] -- COMMAND..."},
     {"env", Action::env, "Print shell exports to the same effect: eval \"$(farwire env)\""},
-    {"doctor", Action::doctor, "Say what this machine allows, and how to lift each restriction"},
+    {"doctor", Action::doctor,
+     "Say what this machine or the path to another allows, and how to mend it"},
     {"stat", Action::stat, "Show the counters of the processes that have the device open"},
 });
 
@@ -57,7 +58,31 @@ void add_settings(CLI::App& command) {
   }
 }
 
-void describe(CLI::App& app, bool& json) {
+void add_path_test(CLI::App& doctor, Request& request) {
+  constexpr unsigned one_day = 24 * 60 * 60;
+  CLI::Option* listen = doctor.add_flag("--listen", request.listen,
+                                        "Wait for another host to test its path to this one");
+  doctor.add_option("--peer", request.peer, "Test the path to a host that runs --listen")
+      ->type_name("HOST")
+      ->excludes(listen);
+  doctor
+      .add_option("--wait", request.wait_seconds,
+                  "When to give up (default: 300 for --listen, 3 for --peer)")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(1U, one_day).description(""));
+}
+
+Result<> check_path_test(const CLI::App& doctor, const Request& request) {
+  if (doctor.count("--peer") != 0 && request.peer.value_or("").empty()) {
+    return fail(EINVAL, "--peer needs the name or the address of a host");
+  }
+  if (request.wait_seconds && !request.listen && !request.peer) {
+    return fail(EINVAL, "--wait needs --listen or --peer");
+  }
+  return {};
+}
+
+void describe(CLI::App& app, Request& request) {
   app.set_version_flag("--version", "farwire " FARWIRE_VERSION, "Print the version and exit");
   app.allow_extras();
   app.require_subcommand(0, 1);
@@ -65,9 +90,10 @@ void describe(CLI::App& app, bool& json) {
   for (const Subcommand& subcommand : subcommands) {
     CLI::App& command = *app.add_subcommand(subcommand.name, subcommand.help);
     if (subcommand.action == Action::stat) {
-      command.add_flag("--json", json, "Print JSON");
+      command.add_flag("--json", request.json, "Print JSON");
       command.footer("");
     } else {
+      if (subcommand.action == Action::doctor) add_path_test(command, request);
       add_settings(command);
       command.footer("An option wins over its variable.");
     }
@@ -106,7 +132,7 @@ Result<Request> parse_command_line(std::span<char*> arguments) {
   const Parts parts = split_off_command(arguments);
   Request request{.command = parts.command};
   CLI::App app("farwire: RDMA for any Linux machine", "farwire");
-  describe(app, request.json);
+  describe(app, request);
   try {
     app.parse(static_cast<int>(parts.ours.size()), parts.ours.data());
   } catch (const CLI::CallForVersion&) {
@@ -130,6 +156,9 @@ Result<Request> parse_command_line(std::span<char*> arguments) {
   if (request.action == Action::stat) return request;
 
   if (auto gathered = gather_settings(command, request); !gathered) return pass_on(gathered);
+  if (request.action == Action::doctor) {
+    if (auto checked = check_path_test(command, request); !checked) return pass_on(checked);
+  }
   if (request.action == Action::run && request.command.empty()) {
     return fail(EINVAL, "'run' needs a command, as in 'farwire run -- ibv_devinfo'");
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -24,6 +25,10 @@ struct Request {
   std::vector<Variable> options;  // The options given, as the variables that pass them on.
   std::span<char*> command;       // For `run`: the tail of the arguments.
   bool json = false;
+  // For `doctor`: one end of a test of the path between two hosts.
+  bool listen = false;
+  std::optional<std::string> peer;
+  std::optional<unsigned> wait_seconds;
 };
 
 Result<Request> parse_command_line(std::span<char*> arguments);

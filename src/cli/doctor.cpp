@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <array>
 
-#include "base/log.hpp"
 #include "cli/environment.hpp"
 #include "cli/probes.hpp"
 #include "host/cross_memory.hpp"
@@ -18,19 +17,8 @@ namespace {
 
 using fmt::format;
 
-enum class Verdict { ok, limited, broken };
-constexpr std::array verdict_names{"ok", "limited", "broken"};
-
-struct Finding {
-  Verdict verdict;
-  std::string fact;
-  std::string advice;
-};
-
-constexpr uint16_t roce_port = 4791;
 constexpr uint64_t ample_socket_buffer = 4 << 20;
 constexpr rlim_t ample_descriptors = 1024;
-constexpr size_t text_width = 72;
 
 Finding installation() {
   const auto folder = find_libraries();
@@ -45,9 +33,11 @@ Finding device(const Settings& settings, const Result<host::Network>& network) {
     return {Verdict::broken, identity.error().cause,
             network ? "Choose another with --interface." : "Let the program use netlink sockets."};
   }
-  return {Verdict::ok, format("{} on {}, LID {}, GID {}; wire {}, tier {}", settings.device_name,
-                              identity->interface_name, identity->lid, identity->gids[1].ip.text(),
-                              name_of(settings.wire), name_of(settings.shm_tier))};
+  return {Verdict::ok,
+          format("{} on {}, LID {}, GID {}; {}, MTU {}; wire {}, tier {}", settings.device_name,
+                 identity->interface_name, identity->lid, identity->gids[1].ip.text(),
+                 identity->is_ethernet ? "Ethernet" : "InfiniBand", identity->mtu,
+                 name_of(settings.wire), name_of(settings.shm_tier))};
 }
 
 Finding interfaces(const Result<host::Network>& network) {
@@ -111,12 +101,27 @@ Finding copy_tier() {
   return {Verdict::ok, "available: processes of one user can copy to and from each other"};
 }
 
-Finding udp_port() {
-  const auto owner = udp_port_owner(roce_port);
-  if (!owner) return {Verdict::ok, "free"};
-  return {Verdict::limited,
-          format("taken by uid {}, which matters only for RoCEv2 between hosts", *owner),
-          "`ss -ulpn` names the program; if it names none, the rdma_rxe module has the port."};
+// The processes of one user share the port, so ours may be no obstacle.
+Finding udp_port(const Settings& settings) {
+  if (settings.wire == Wire::shm) return {Verdict::ok, "not used by the shm wire"};
+  if (const uint64_t first = kernel_parameter("net/ipv4/ip_unprivileged_port_start").value_or(0);
+      settings.udp_port < first && geteuid() != 0) {
+    return {Verdict::limited, "privileged, so RoCEv2 needs CAP_NET_BIND_SERVICE",
+            format("Choose a --udp-port of {} or more.", first)};
+  }
+  const auto owner = udp_port_owner(settings.udp_port);
+  if (!owner) return {Verdict::ok, "free for RoCEv2"};
+  const std::string advice =
+      "`ss -ulpn` names the program; if it names none, the rdma_rxe module has the port. Or give "
+      "every host of the job another --udp-port.";
+  if (*owner == geteuid()) {
+    return {
+        Verdict::limited,
+        format("taken by uid {}, which is you; RoCEv2 works only if the holder is farwire", *owner),
+        advice};
+  }
+  return {settings.wire == Wire::roce ? Verdict::broken : Verdict::limited,
+          format("taken by uid {}, so RoCEv2 cannot work", *owner), advice};
 }
 
 Finding socket_buffers() {
@@ -127,7 +132,7 @@ Finding socket_buffers() {
       format("up to {} KiB to receive and {} KiB to send", *receive >> 10, *send >> 10);
   if (std::min(*receive, *send) >= ample_socket_buffer) return {Verdict::ok, fact};
   return {Verdict::limited, fact,
-          format("This matters only between hosts. To raise them: sysctl net.core.rmem_max={0} "
+          format("RoCEv2 sizes its windows to fit. To raise them: sysctl net.core.rmem_max={0} "
                  "net.core.wmem_max={0}",
                  ample_socket_buffer)};
 }
@@ -166,21 +171,9 @@ Finding real_devices() {
           "Programs under the launcher do not see them; to use them, run without it."};
 }
 
-// Breaks lines at spaces. `heading` stands beside the first line.
-std::string paragraph(std::string heading, std::string_view text) {
-  std::string lines;
-  while (!text.empty()) {
-    size_t end = text.size() <= text_width ? text.size() : text.rfind(' ', text_width);
-    if (end == std::string_view::npos) end = std::min(text.find(' '), text.size());
-    lines += format("{:<27}{}\n", std::exchange(heading, ""), text.substr(0, end));
-    text.remove_prefix(std::min(end + 1, text.size()));
-  }
-  return lines;
-}
-
 }  // namespace
 
-Diagnosis diagnose(const Settings& settings) {
+Report diagnose(const Settings& settings) {
   const auto network = host::Network::read();
   const auto findings = std::to_array<std::pair<std::string, Finding>>({
       {"installation", installation()},
@@ -189,7 +182,7 @@ Diagnosis diagnose(const Settings& settings) {
       {"shared memory", shared_memory()},
       {"map tier", map_tier()},
       {"copy tier", copy_tier()},
-      {format("UDP port {}", roce_port), udp_port()},
+      {format("UDP port {}", settings.udp_port), udp_port(settings)},
       {"socket buffers", socket_buffers()},
       {"open files", descriptor_limit()},
       {"locked memory", locked_memory_limit()},
@@ -198,17 +191,15 @@ Diagnosis diagnose(const Settings& settings) {
       {"real RDMA devices", real_devices()},
   });
 
-  Diagnosis diagnosis{.usable = true};
-  for (const auto& [subject, finding] : findings) {
-    const char* verdict = verdict_names[static_cast<size_t>(finding.verdict)];
-    diagnosis.text += paragraph(format("{:<8} {}", verdict, subject), printable(finding.fact));
-    diagnosis.text += paragraph("", finding.advice);
-    diagnosis.usable &= finding.verdict != Verdict::broken;
-  }
-  diagnosis.text += diagnosis.usable
-                        ? "\nfarwire works here, between the processes of one user on this host.\n"
-                        : "\nfarwire cannot work here until what is broken is mended.\n";
-  return diagnosis;
+  Report report;
+  for (const auto& [subject, finding] : findings) report.add(subject, finding);
+  report.conclude(
+      settings.wire == Wire::shm
+          ? "farwire works here, between the processes of one user on this host."
+          : "farwire works here. Other hosts are reached by RoCEv2; to test the path to one, run\n"
+            "`farwire doctor --listen` there and `farwire doctor --peer HOST` here.",
+      "farwire cannot work here until what is broken is mended.");
+  return report;
 }
 
 }  // namespace farwire::cli

@@ -8,6 +8,8 @@
 #include "cli/command_line.hpp"
 #include "cli/doctor.hpp"
 #include "cli/environment.hpp"
+#include "cli/path/examination.hpp"
+#include "cli/path/listener.hpp"
 #include "cli/stat.hpp"
 #include "host/port_identity.hpp"
 
@@ -29,9 +31,7 @@ Status print(const std::string& text) {
 // Better to hear of a mistyped interface now than from a program that finds no device.
 Result<> check_interface(const Settings& settings) {
   if (settings.interface.empty()) return {};
-  auto network = host::Network::read();
-  if (!network) return pass_on(network);
-  auto identity = host::PortIdentity::derive(settings, *network);
+  auto identity = host::PortIdentity::read(settings);
   if (!identity) return pass_on(identity);
   return {};
 }
@@ -69,15 +69,34 @@ Status launch(const Request& request) {
   return print(script);
 }
 
+Status present(const Report& report) {
+  return print(report.text()) == success && report.usable() ? success : failure;
+}
+
+Status test_path(const Request& request) {
+  if (request.settings.wire == Wire::shm) {
+    return complain({EINVAL, "the shm wire has no path to another host; use --wire auto or roce"},
+                    bad_usage);
+  }
+  if (request.peer) {
+    const auto report = path::examine(request.settings, *request.peer,
+                                      std::chrono::seconds(request.wait_seconds.value_or(3)));
+    return report ? present(*report) : complain(report.error(), failure);
+  }
+  const auto passed =
+      path::listen(request.settings, std::chrono::seconds(request.wait_seconds.value_or(300)),
+                   [](const std::string& line) { print(line + "\n"); });
+  return passed ? success : complain(passed.error(), failure);
+}
+
 Status serve(const Request& request) {
   switch (request.action) {
     case Action::print: return print(request.text);
     case Action::run:
     case Action::env: return launch(request);
-    case Action::doctor: {
-      const Diagnosis diagnosis = diagnose(request.settings);
-      return print(diagnosis.text) == success && diagnosis.usable ? success : failure;
-    }
+    case Action::doctor:
+      return request.listen || request.peer ? test_path(request)
+                                            : present(diagnose(request.settings));
     case Action::stat: {
       const auto processes = host::read_published_counters();
       return print(request.json ? counters_as_json(processes) : counters_as_table(processes));

@@ -55,8 +55,10 @@ Result<NextHop> route_to(const IpAddress& destination, std::optional<IpAddress> 
 inline constexpr unsigned smallest_roce_mtu = 256;
 inline constexpr unsigned largest_roce_mtu = 4096;
 
-// The most that RoCEv2 adds to a payload: IP, UDP, BTH, RETH, immediate data and ICRC.
-constexpr unsigned roce_overhead(bool ipv4) { return (ipv4 ? 20 : 40) + 8 + 12 + 16 + 4 + 4; }
+// The IP and UDP headers.
+constexpr unsigned udp_overhead(bool ipv4) { return (ipv4 ? 20 : 40) + 8; }
+// The most that RoCEv2 adds to a payload: those, BTH, RETH, immediate data and ICRC.
+constexpr unsigned roce_overhead(bool ipv4) { return udp_overhead(ipv4) + 12 + 16 + 4 + 4; }
 
 // The largest path MTU, in bytes of payload, whose packets fit in `link_mtu`; 256 if none does.
 unsigned roce_mtu(unsigned link_mtu, bool ipv4);

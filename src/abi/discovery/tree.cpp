@@ -117,9 +117,7 @@ struct stat Node::status() const {
 Result<Tree> Tree::read() {
   auto settings = Settings::from_environment();
   if (!settings) return pass_on(settings);
-  auto network = host::Network::read();
-  if (!network) return pass_on(network);
-  auto identity = PortIdentity::derive(*settings, *network);
+  auto identity = PortIdentity::read(*settings);
   if (!identity) return pass_on(identity);
   return describe(*settings, *identity);
 }
