@@ -109,6 +109,22 @@ class Contents(TestCase):
                 text = self.output([*run, "cat", f"{CLASS}/mlx5_3/{file}"]).strip()
                 self.assertRegex(verbs, rf"{re.escape(field)}:\s+{re.escape(text)}\b")
 
+    def test_the_link_layer_and_mtu_follow_the_wire_and_the_link(self):
+        for options, layer, gid_type, mtu in (
+            ([], "InfiniBand", "IB/RoCE v1", 1024),
+            (["--interface", "lo"], "InfiniBand", "IB/RoCE v1", 4096),
+            (["--wire", "shm"], "InfiniBand", "IB/RoCE v1", 4096),
+            (["--wire", "roce"], "Ethernet", "RoCE v2", 1024),
+            (["--link", "ethernet"], "Ethernet", "RoCE v2", 1024),
+        ):
+            with self.subTest(options):
+                run = [FARWIRE, "run", *options]
+                files = [f"{PORT}/{name}" for name in ("link_layer", "gid_attrs/types/1", "lid")]
+                self.assertEqual(self.output([*run, "cat", *files]), f"{layer}\n{gid_type}\n0x1\n")
+                verbs = self.output([*run, "ibv_devinfo", "-v"])
+                self.assertRegex(verbs, rf"(?s)active_mtu:\s+{mtu} .*link_layer:\s+{layer}\n")
+                self.assertEqual("RoCE v2" in verbs, gid_type == "RoCE v2")
+
     def test_other_paths_with_the_word_in_them_are_left_alone(self):
         folder = self.scratch_folder() / "sys/class/infiniband"
         folder.mkdir(parents=True)

@@ -30,6 +30,12 @@ class Doctor(TestCase):
             holder.bind(("127.0.0.1", 4791))
             self.assertIn("limited UDP port 4791 taken by uid 65534", self.report())
 
+    def test_it_follows_the_wire_and_the_port(self):
+        report = self.report("env", "FARWIRE_WIRE=roce", "FARWIRE_UDP_PORT=14791")
+        self.assertRegex(report, "Ethernet, MTU 1024; wire roce.* UDP port 14791 free for RoCEv2")
+        self.assertIn("doctor --peer", report)
+        self.assertNotIn("doctor --peer", self.report("env", "FARWIRE_WIRE=shm"))
+
     def test_it_notices_a_seccomp_filter(self):
         for action in ("refuse", "kill"):
             report = self.report(PROGRAMS / "forbid-copies", action)
@@ -86,7 +92,9 @@ class Stat(TestCase):
         self.assertEqual(list(tiers["map"]), ["send", "write", "read", "atomic", "receive"])
         self.assertEqual(tiers["ring"]["write"], {"operations": 1, "bytes": TRANSFER_BYTES})
         self.assertEqual(tiers["map"]["write"], {"operations": 0, "bytes": 0})
-        self.assertEqual(counters["errors"], {"failed": 0, "flushed": 0, "rnr": 0, "dropped": 0})
+        self.assertEqual(counters["wires"]["roce"]["write"], {"operations": 0, "bytes": 0})
+        errors = ["failed", "flushed", "rnr", "dropped", "retransmitted", "bad_packets"]
+        self.assertEqual(counters["errors"], dict.fromkeys(errors, 0))
 
     def test_the_table_has_the_same_figures(self):
         process = self.start_transfer()

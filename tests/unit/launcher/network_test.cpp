@@ -38,8 +38,12 @@ std::vector<std::string> gids_of(const PortIdentity& identity) {
   return texts;
 }
 
+PortIdentity host_at(const char* address, unsigned prefix_length) {
+  return identity_of({{link("only", 2, {{ip(address), prefix_length}})}});
+}
+
 uint16_t lid_for(const char* address, unsigned prefix_length) {
-  return identity_of({{link("only", 2, {{ip(address), prefix_length}})}}).lid;
+  return host_at(address, prefix_length).lid;
 }
 
 TEST(Network, ReadingFindsEveryAddressThatTheCLibraryDoes) {
@@ -106,8 +110,83 @@ TEST(PortIdentity, TheLidIsTheHostNumberFoldedIntoTheUnicastRange) {
   EXPECT_EQ(lid_for("10.1.191.255", 16), 0xbfff);
   EXPECT_EQ(lid_for("10.1.192.0", 16), 1);
   EXPECT_EQ(lid_for("10.1.2.2", 31), 0xbfff);
-  EXPECT_EQ(lid_for("10.1.2.3", 32), 1);
-  EXPECT_EQ(lid_for("2001:db8::5", 64), 1);
+  EXPECT_EQ(lid_for("10.1.2.3", 32), 0x203);
+  EXPECT_EQ(lid_for("2001:db8::5", 64), 5);
+}
+
+TEST(PortIdentity, ALidLeadsToTheHostOfTheSubnetThatHasIt) {
+  struct Subnet {
+    const char* ours;
+    const char* theirs;
+    unsigned prefix_length;
+  };
+  for (const auto& [ours, theirs, prefix_length] : {Subnet{"192.0.2.7", "192.0.2.254", 24},
+                                                    {"192.0.2.77", "192.0.2.65", 26},
+                                                    {"192.0.2.2", "192.0.2.3", 31},
+                                                    {"192.0.2.3", "192.0.2.2", 31},
+                                                    {"10.1.0.1", "10.1.191.255", 16},
+                                                    {"10.1.200.1", "10.1.201.7", 16},
+                                                    {"10.1.200.1", "10.1.100.7", 16},
+                                                    {"10.9.8.7", "10.9.8.9", 8}}) {
+    EXPECT_EQ(host_at(ours, prefix_length).address_of(lid_for(theirs, prefix_length)), ip(theirs))
+        << theirs;
+  }
+}
+
+TEST(PortIdentity, ALidThatNoHostCanHaveLeadsNowhere) {
+  for (const uint16_t lid : std::to_array<uint16_t>({0, 255, 256, 0xbfff, 0xc000, 0xffff})) {
+    EXPECT_FALSE(host_at("192.0.2.7", 24).address_of(lid)) << lid;
+  }
+}
+
+TEST(PortIdentity, WithNoSubnetOnlyTheOwnLidLeadsAnywhere) {
+  for (const PortIdentity& identity :
+       {host_at("192.0.2.7", 32), host_at("2001:db8::7", 64), identity_of({{loopback_down()}})}) {
+    EXPECT_EQ(identity.address_of(identity.lid), identity.gids[1].ip);
+    EXPECT_FALSE(identity.address_of(static_cast<uint16_t>(identity.lid + 1)));
+  }
+}
+
+TEST(PortIdentity, TheLinkFollowsTheWireUnlessItIsChosen) {
+  const auto is_ethernet = [](Wire wire, Link kind) {
+    return PortIdentity::derive({.wire = wire, .link = kind}, two_links()).value().is_ethernet;
+  };
+  EXPECT_FALSE(is_ethernet(Wire::automatic, Link::automatic));
+  EXPECT_TRUE(is_ethernet(Wire::automatic, Link::ethernet));
+  EXPECT_TRUE(is_ethernet(Wire::roce, Link::automatic));
+  EXPECT_FALSE(is_ethernet(Wire::roce, Link::infiniband));
+}
+
+TEST(PortIdentity, TheMtuSuitsEachAddressOfTheInterfaceExceptOnSharedMemory) {
+  Network network = two_links();
+  for (Interface& interface : network.interfaces) interface.mtu = 2112;
+  EXPECT_EQ(identity_of(network, "first").mtu, 2048U);
+  EXPECT_EQ(identity_of(network, "second").mtu, 1024U);
+  EXPECT_EQ(PortIdentity::derive({.wire = Wire::shm}, network).value().mtu, 4096U);
+}
+
+TEST(RoceMtu, IsTheLargestWhoseLongestPacketFits) {
+  EXPECT_EQ(roce_mtu(68, true), 256U);
+  EXPECT_EQ(roce_mtu(1087, true), 512U);
+  EXPECT_EQ(roce_mtu(1088, true), 1024U);
+  EXPECT_EQ(roce_mtu(4179, false), 2048U);
+  EXPECT_EQ(roce_mtu(4180, false), 4096U);
+  EXPECT_EQ(roce_mtu(65536, true), 4096U);
+}
+
+TEST(Route, ToThisHostLeadsOverLoopback) {
+  const Network network = Network::read().value();
+  const Interface& loopback = *network.choose("127.0.0.1").value();
+  if (!loopback.up) GTEST_SKIP() << "loopback is down";
+  const NextHop hop = route_to(ip("127.0.0.1"), IpAddress::wildcard(false), 0).value();
+  EXPECT_EQ(hop.source, ip("127.0.0.1"));
+  EXPECT_EQ(hop.interface_index, loopback.index);
+  EXPECT_EQ(hop.mtu, loopback.mtu);
+  EXPECT_EQ(route_to(ip("127.0.0.1"), ip("127.0.0.9"), 0).value().source, ip("127.0.0.9"));
+}
+
+TEST(Route, NeedsASourceOfTheSameFamily) {
+  EXPECT_EQ(route_to(ip("127.0.0.1"), ip("::1"), 0).error().code, EAFNOSUPPORT);
 }
 
 TEST(PortIdentity, ACrowdedTableKeepsLoopbackAndAnEmptyEntry) {

@@ -70,8 +70,21 @@ TEST_F(SettingsFromEnvironment, AMistypedChoiceNamesTheVariableAndTheValidValues
       AllOf(HasSubstr("FARWIRE_SHM_TIER"), HasSubstr("rign"), HasSubstr("auto, map, copy, ring")));
 }
 
-TEST_F(SettingsFromEnvironment, TheNetworkWiresAreNotInThisVersion) {
-  EXPECT_THAT(complaint("FARWIRE_WIRE", "RoCE"), HasSubstr("not in this version"));
+TEST_F(SettingsFromEnvironment, TheNetworkSettings) {
+  EXPECT_EQ(with("FARWIRE_WIRE", "RoCE").value().wire, Wire::roce);
+  EXPECT_EQ(with("FARWIRE_WIRE", "RoCEv2").value().wire, Wire::roce);
+  EXPECT_EQ(with("FARWIRE_LINK", "Ethernet").value().link, Link::ethernet);
+  EXPECT_EQ(with("FARWIRE_UDP_PORT", "65535").value().udp_port, 65535);
+  EXPECT_EQ(with("FARWIRE_UDP_PORT", "").value().udp_port, 4791);
+}
+
+TEST_F(SettingsFromEnvironment, ABadUdpPortIsRefused) {
+  for (const char* port : {"0", "-1", "65536", "4791x", "47 91", "roce"}) {
+    EXPECT_THAT(complaint("FARWIRE_UDP_PORT", port), HasSubstr("from 1 to 65535")) << port;
+  }
+}
+
+TEST_F(SettingsFromEnvironment, IwarpIsNotInThisVersion) {
   EXPECT_THAT(complaint("FARWIRE_WIRE", "iwarp"), HasSubstr("not in this version"));
 }
 
