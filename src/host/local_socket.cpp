@@ -128,6 +128,11 @@ Result<Descriptor> listen_locally(std::string_view name) {
   return socket;
 }
 
+Result<> give_name(const Descriptor& socket, std::string_view name) {
+  if (!call_at(socket, name, ::bind)) return fail_errno(name);
+  return {};
+}
+
 Result<Descriptor> hold_name(std::string_view name) {
   auto socket = socket_at(SOCK_DGRAM, name, ::bind);
   if (socket) shutdown(socket->get(), SHUT_RD);  // Nobody can make us hold datagrams.

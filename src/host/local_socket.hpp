@@ -54,6 +54,9 @@ class LocalSocket {
 // EADDRINUSE if the name is taken.
 Result<Descriptor> listen_locally(std::string_view name);
 
+// Names a socket that has no name yet. EADDRINUSE if the name is taken.
+Result<> give_name(const Descriptor& socket, std::string_view name);
+
 // Holds a name, which is apart from the names that are listened on. EADDRINUSE if it is taken.
 Result<Descriptor> hold_name(std::string_view name);
 Result<bool> is_name_held(std::string_view name);

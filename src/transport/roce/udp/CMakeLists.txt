@@ -1,4 +1,5 @@
 add_library(farwire_roce_udp STATIC
+  borrow.cpp
   datagram_reader.cpp
   mailbox.cpp
   packet_sender.cpp

@@ -8,6 +8,7 @@
 
 #include "base/bytes.hpp"
 #include "core/acceptor.hpp"
+#include "transport/roce/udp/retry.hpp"
 
 namespace farwire::roce {
 namespace {
@@ -55,6 +56,11 @@ void post(const host::LocalSocket& connection, const Letter& letter) {
 bool may_exist() { return errno != ECONNREFUSED && errno != EACCES; }
 
 }  // namespace
+
+pid_t mailbox_owner(uint16_t port, host::SlotNumber slot) {
+  const auto connection = host::LocalSocket::try_connect(Name(port, slot).text());
+  return connection ? connection->peer_pid() : 0;
+}
 
 bool Courier::send_to_slot(host::SlotNumber slot, const Letter& letter) {
   if (!connection_ || connected_slot_ != slot) {
@@ -124,7 +130,7 @@ Result<Mailbox::Claim> Mailbox::claim_service(uint64_t service_id, const host::I
 }
 
 Result<Mailbox::Claim> Mailbox::listen(std::string_view name) {
-  auto socket = host::listen_locally(name);
+  auto socket = outwait_the_dying([&] { return host::listen_locally(name); });
   if (!socket) return pass_on(socket);
   ::listen(socket->get(), backlog);
   auto listener = std::make_unique<Listener>(*this, std::move(*socket));

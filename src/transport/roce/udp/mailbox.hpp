@@ -26,6 +26,9 @@ struct Letter {
   std::span<const std::byte> bytes;
 };
 
+// The process that has claimed the slot, or 0 if there is none that we can see.
+pid_t mailbox_owner(uint16_t port, host::SlotNumber slot);
+
 // The sending side. It never blocks or allocates, and is no cancellation point. Each call says
 // whether there is such a recipient; if that has no room, the packet is lost.
 class Courier {

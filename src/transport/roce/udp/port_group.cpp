@@ -7,6 +7,9 @@
 #include <thread>
 
 #include "base/time.hpp"
+#include "transport/roce/udp/borrow.hpp"
+#include "transport/roce/udp/mailbox.hpp"
+#include "transport/roce/udp/retry.hpp"
 
 namespace farwire::roce {
 namespace {
@@ -14,9 +17,9 @@ namespace {
 // The member that took our call may have been stopped before it could answer.
 constexpr Duration wait_for_answer = 200ms;
 constexpr Duration wait_for_members = 5s;
-// The last member's door may close a moment before its UDP sockets do.
-constexpr Duration wait_for_port = 250ms;
-constexpr Duration pause_between_tries = 2ms;
+
+std::string door_name(uint16_t port) { return fmt::format("farwire/udp/{}", port); }
+std::string shelf_name(uint16_t port) { return fmt::format("farwire/udp/{}/shelf", port); }
 
 // Here and below, EAGAIN means that another try may succeed.
 Failure try_again() { return Failure(Error{EAGAIN, {}}); }
@@ -26,11 +29,14 @@ Failure taken_by(std::string_view holder, uint16_t port) {
               holder);
 }
 
-Result<PortGroup> found(const std::string& door_name, uint16_t port) {
-  auto door = host::listen_locally(door_name);
+Result<PortGroup> found(uint16_t port) {
+  auto door = host::listen_locally(door_name(port));
   if (!door) return door.error().code == EADDRINUSE ? try_again() : pass_on(door);
   auto shelf = Shelf::make();
   if (!shelf) return pass_on(shelf);
+  if (auto named = host::give_name(shelf->reader, shelf_name(port)); !named) {
+    return named.error().code == EADDRINUSE ? try_again() : pass_on(named);
+  }
   auto stocked = shelf->stock(Family::ipv6);
   if (!stocked && stocked.error().code == EAFNOSUPPORT) stocked = shelf->stock(Family::ipv4);
   if (!stocked) return pass_on(stocked);
@@ -43,9 +49,25 @@ Result<PortGroup> found(const std::string& door_name, uint16_t port) {
   return PortGroup{std::move(*door), {std::move(shelf->reader)}};
 }
 
-Result<PortGroup> await_admission(const host::LocalSocket& call) {
+// Helps itself, for when every member is stopped.
+Result<PortGroup> enter_unaided(uint16_t port) {
+  for (unsigned slot = 1; slot <= host::last_slot; ++slot) {
+    const pid_t member = mailbox_owner(port, static_cast<host::SlotNumber>(slot));
+    if (member == 0) continue;
+    PortGroup group{borrow_socket(member, door_name(port), true),
+                    {borrow_socket(member, shelf_name(port), false)}};
+    if (group.door && group.first_shelf.reader) return group;
+  }
+  return try_again();
+}
+
+Result<PortGroup> await_admission(const host::LocalSocket& call, uint16_t port) {
   pollfd readable{.fd = call.fd(), .events = POLLIN};
-  poll(&readable, 1, static_cast<int>(wait_for_answer / 1ms));
+  const Instant deadline = Clock::now() + wait_for_answer;
+  constexpr int step_ms = 10;  // Short, since each signal that the program takes starts it anew.
+  while (poll(&readable, 1, step_ms) <= 0) {
+    if (Clock::now() > deadline) return enter_unaided(port);
+  }
   std::array<std::byte, 1> byte{};
   auto answer = call.receive(byte);
   if (answer.status != host::LocalSocket::Status::done) return try_again();
@@ -56,35 +78,27 @@ Result<PortGroup> await_admission(const host::LocalSocket& call) {
   return PortGroup{std::move(answer.descriptors[0]), {std::move(answer.descriptors[1])}};
 }
 
-Result<PortGroup> try_to_enter(const std::string& door_name, uint16_t port) {
-  auto call = host::LocalSocket::connect(door_name);
-  if (call) return await_admission(*call);
-  if (call.error().code == ECONNREFUSED) return found(door_name, port);
+Result<PortGroup> try_to_enter(uint16_t port) {
+  auto call = host::LocalSocket::connect(door_name(port));
+  if (call) return await_admission(*call, port);
+  if (call.error().code == ECONNREFUSED) return found(port);
   if (call.error().code == EACCES) return taken_by("another user", port);
   return pass_on(call);
 }
 
 // Gets the door and the first shelf.
 Result<PortGroup> enter(uint16_t port) {
-  const std::string door_name = fmt::format("farwire/udp/{}", port);
-  const Instant start = Clock::now();
-  Instant first_found_taken = never;
-  for (;; std::this_thread::sleep_for(pause_between_tries)) {
-    const Instant now = Clock::now();
-    auto group = try_to_enter(door_name, port);
-    if (group) return group;
-    if (group.error().code == EADDRINUSE) {
-      first_found_taken = std::min(first_found_taken, now);
-      if (now - first_found_taken < wait_for_port) continue;
-    }
-    if (group.error().code != EAGAIN) return group;
-    if (now - start > wait_for_members) {
-      return fail(ETIMEDOUT,
-                  "all processes that hold UDP port {} are stopped; let one continue, or give all "
-                  "hosts another port with --udp-port",
-                  port);
-    }
-  }
+  const Instant deadline = Clock::now() + wait_for_members;
+  do {
+    // The last member's door may close a moment before its UDP sockets do.
+    auto group = outwait_the_dying([&] { return try_to_enter(port); });
+    if (group || group.error().code != EAGAIN) return group;
+    std::this_thread::sleep_for(pause_between_tries);
+  } while (Clock::now() < deadline);
+  return fail(ETIMEDOUT,
+              "all processes that hold UDP port {} are stopped; let one continue, or give all "
+              "hosts another port with --udp-port",
+              port);
 }
 
 }  // namespace
