@@ -128,14 +128,14 @@ void Exchange::abandon(Instant now) {
 
 void Exchange::on_message(Instant now, const CmMessage& message) {
   const bool awaits_reply = state_ == State::request_sent;
-  // An attempt that was given up before any reply came has not learnt the peer's id.
-  const bool knows_peer = !awaits_reply && peer_id_ != wire::CommunicationId{};
+  // Once one process has the request, what others say to copies of it does not count.
+  const bool knows_peer = peer_id_ != wire::CommunicationId{};
   const bool is_from_peer = !is_lookup_ && (!knows_peer || message.from == peer_id_);
 
   if (const auto* request = std::get_if<wire::ConnectRequest>(&message.body)) {
-    on_request(message, request->service_id, request->qp_number);
+    on_request(now, message, request->service_id, request->qp_number);
   } else if (const auto* lookup = std::get_if<wire::ServiceRequest>(&message.body)) {
-    on_request(message, lookup->service_id, 0);
+    on_request(now, message, lookup->service_id, 0);
   } else if (const auto* found = std::get_if<wire::ServiceReply>(&message.body)) {
     if (!awaits_reply || !is_lookup_) return;
     close(now);
@@ -157,7 +157,8 @@ void Exchange::on_message(Instant now, const CmMessage& message) {
   }
 }
 
-void Exchange::on_request(const CmMessage& message, uint64_t service_id, uint32_t qp_number) {
+void Exchange::on_request(Instant now, const CmMessage& message, uint64_t service_id,
+                          uint32_t qp_number) {
   const bool is_lookup = std::holds_alternative<wire::ServiceRequest>(message.body);
   if (state_ == State::idle) {
     is_lookup_ = is_lookup;
@@ -166,7 +167,10 @@ void Exchange::on_request(const CmMessage& message, uint64_t service_id, uint32_
     peer_id_ = message.from;
     service_id_ = service_id;
     peer_qp_ = qp_number;
-    return enter(State::request_received);
+    enter(State::request_received);
+    // If the program is slow, the peer learns our id before it repeats itself.
+    if (is_lossy() && !is_lookup) retry_at_ = now + first_retry / 2;
+    return;
   }
   if (!is_passive_ || is_lookup != is_lookup_ || message.from != peer_id_) return;
   if (kept_) return owner_->send(*kept_);
@@ -198,6 +202,8 @@ void Exchange::on_reply(const CmMessage& message, const wire::ConnectReply& repl
 void Exchange::on_receipt(Instant now, const CmMessage& message, const wire::Receipt& receipt) {
   const bool is_awaited = (state_ == State::request_sent && receipt.subject == Subject::request) ||
                           (state_ == State::reply_sent && receipt.subject == Subject::reply);
+  // With the id, the next copy of our rejection can find its process among those of the host.
+  if (state_ == State::closed && kept_) kept_->to = message.from;
   if (!is_awaited) return;
   peer_id_ = message.from;
   const Duration asked = duration_of(std::min(receipt.service_timeout, most_patience_granted));
@@ -236,7 +242,10 @@ void Exchange::on_peer_lost(Instant now, RejectReason reason) {
 
 void Exchange::on_deadline(Instant now) {
   if (now < deadline()) return;
-  if (now < state_ends_at_) {
+  if (state_ == State::request_received) {
+    retry_at_ = never;
+    owner_->send({transaction_, id_, peer_id_, wire::Receipt{Subject::request, patience_asked}});
+  } else if (now < state_ends_at_) {
     retry_interval_ = std::min(2 * retry_interval_, longest_retry);
     const bool is_last = state_ == State::closed && retry_interval_ == longest_retry;
     retry_at_ = is_last ? never : now + retry_interval_;

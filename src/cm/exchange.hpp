@@ -87,7 +87,8 @@ class Exchange {
  private:
   Exchange(const Exchange&) = default;
 
-  void on_request(const wire::CmMessage& message, uint64_t service_id, uint32_t qp_number);
+  void on_request(Instant now, const wire::CmMessage& message, uint64_t service_id,
+                  uint32_t qp_number);
   void on_reply(const wire::CmMessage& message, const wire::ConnectReply& reply);
   void on_receipt(Instant now, const wire::CmMessage& message, const wire::Receipt& receipt);
   void on_rejection(Instant now, const wire::Reject& rejection);

@@ -44,18 +44,9 @@ class IbConnector::PortListener final : public Listener {
   }
 
   Result<> claim(RemoteHosts& hosts) {
-    std::vector addresses{binding_.ip};
-    if (const auto any = host::IpAddress::wildcard(true);
-        binding_.ip != any && binding_.covers(any)) {
-      addresses.push_back(any);
-    }
-    for (const host::IpAddress& address : addresses) {
-      auto claim = hosts.claim_service(
-          service_id_of(static_cast<rdma_port_space>(binding_.space), binding_.port), address);
-      if (!claim) return pass_on(claim);
-      claims_.push_back(std::move(*claim));
-    }
-    return {};
+    const auto space = static_cast<rdma_port_space>(binding_.space);
+    return hosts.claim_service(service_id_of(space, binding_.port), binding_.ip)
+        .map([&](auto made) { claim_ = std::move(made); });
   }
 
   bool serves(const Path& path) const {
@@ -75,7 +66,7 @@ class IbConnector::PortListener final : public Listener {
   Observer& observer_;
   std::vector<Descriptor> sockets_;
   std::list<core::Acceptor> acceptors_;
-  std::vector<std::unique_ptr<core::ManagementPort::Claim>> claims_;
+  std::unique_ptr<core::ManagementPort::Claim> claim_;
 };
 
 IbConnector::IbConnector(core::Device& device, core::ManagementPort* network) : device_(device) {
