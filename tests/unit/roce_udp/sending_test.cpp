@@ -39,6 +39,14 @@ std::vector<Send> run_of(uint32_t count, size_t size) {
   return packets;
 }
 
+void add_ipv6_address(const std::string& address) {
+  configure("address add " + address + "/64 dev lo nodad");
+  // Even without duplicate detection, the kernel adds the local route a moment later.
+  const std::string is_local =
+      "PATH=$PATH:/usr/sbin:/sbin ip -6 route show table local " + address + " | grep -q local";
+  for (int tries = 0; std::system(is_local.c_str()) != 0; ++tries) ASSERT_LT(tries, 5000);
+}
+
 // Sees IPv4 packets one by one, as they would be on a cable.
 class Tap {
  public:
@@ -88,8 +96,8 @@ TEST_F(Sending, TheRouteArrivesAsItWasGiven) {
   std::vector<Route> routes{{ip("127.0.0.5"), ip("127.0.0.6"), 0, 0x6a, 3},
                             route("127.0.0.1", "127.0.0.1")};
   if (has_ipv6()) {
-    configure("address add 2001:db8::1/128 dev lo nodad");
-    configure("address add fe80::1/64 dev lo nodad");
+    add_ipv6_address("2001:db8::1");
+    add_ipv6_address("fe80::1");
     routes.push_back({ip("2001:db8::1"), ip("::1"), 0, 0xb9, 255});
     routes.push_back({ip("fe80::1"), ip("fe80::1"), if_nametoindex("lo"), 0, 64});
   }
@@ -129,11 +137,10 @@ TEST_F(Sending, PacketsForTwoSlotsDoNotTravelTogether) {
 }
 
 TEST_F(Sending, PortUnreachableIsReportedAndEatsNoOtherPacket) {
-  // Sends packets for one address on to a port where nobody listens.
   const char* rules =
       "PATH=$PATH:/usr/sbin:/sbin nft 'add table ip t; "
       "add chain ip t c { type filter hook input priority 0; }; "
-      "add rule ip t c ip daddr 127.0.0.9 udp dport 4791 udp dport set 4792'";
+      "add rule ip t c ip daddr 127.0.0.9 udp dport 4791 reject'";
   if (std::system(rules) != 0) GTEST_SKIP() << "nftables is not available";
   const Send doomed{qp_in(5), 0, 8, route("127.0.0.1", "127.0.0.9")};
   sender->send(
