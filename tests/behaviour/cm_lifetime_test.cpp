@@ -139,6 +139,27 @@ TEST(CmKilledPeer, EndsARequestThatItHadNotAnswered) {
   });
 }
 
+TEST(CmStoppedPeer, KeepsAnIdleConnectionThroughAProbe) {
+  SKIP_IF(!has_two_hosts(), "only a connection between hosts is probed");
+  run([] {
+    Process server(server_role([](const Cm& cm, Connection& end, const Link& link) {
+      link.sync();
+      expect_greeting(end.qp, end.buffer);
+      EXPECT_FALSE(cm.has_event());
+      link.sync();
+    }));
+    client_role([&](const Cm& cm, Connection& client, const Link& link) {
+      server.stop();
+      EXPECT_FALSE(is_readable(cm.channel()->fd, 7s));
+      server.resume();
+      link.sync();
+      send_greeting(client.qp, client.buffer);
+      link.sync();
+      server.join();
+    })(server.link());
+  });
+}
+
 TEST(CmDestroy, OfAConnectedIdDisconnectsThePeer) {
   run(client_role([](const Cm&, Connection& client, const Link& link) {
         client.id.reset();

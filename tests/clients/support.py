@@ -1,7 +1,6 @@
 """What the tests of this folder share. run-installed lays out the tree that they expect."""
 
 import os
-import re
 import subprocess
 import tempfile
 import time
@@ -39,17 +38,6 @@ def sanitized(program):
     fixed_addresses = ["setarch", "--addr-no-randomize"]
     allowed = launch([*fixed_addresses, "true"]).returncode == 0
     return [*(fixed_addresses if allowed else []), PROGRAMS / program]
-
-
-def tcp_port_is_open(port):
-    tables = "".join(path.read_text() for path in Path("/proc/net").glob("tcp*"))
-    return re.search(rf":{port:04X} 0+:0000 0A", tables)
-
-
-def rdma_port_is_open(port):
-    """An rdma_cm listener is a listening abstract socket, named in host/port_claim.cpp."""
-    sockets = Path("/proc/net/unix").read_text()
-    return re.search(rf" 00010000 .* @farwire/port/\w+/{port}/", sockets)
 
 
 class Background:
