@@ -13,6 +13,9 @@ constexpr Duration first_timeout = 20ms;
 // Hosts take this long to schedule a thread, whatever the network does.
 constexpr Duration least_slack = 400us;
 
+constexpr Duration shortest_paced_round_trip = 2ms;
+constexpr Duration between_paced_bursts = 500us;
+
 }  // namespace
 
 Flow::Flow(uint32_t max_window)
@@ -30,6 +33,20 @@ Duration Flow::retransmission_timeout() const {
   return smoothed_ + std::max({4 * variation_, smoothed_ / 2, least_slack});
 }
 
+bool Flow::is_paced() const {
+  return smoothed_ != Duration{} && shortest_ >= shortest_paced_round_trip;
+}
+
+uint32_t Flow::paced_burst() const {
+  return std::max(static_cast<uint32_t>(window_ * between_paced_bursts / smoothed_), least_window);
+}
+
+// A little ahead of the window, so that it is the window which sets the rate and can grow.
+Duration Flow::time_to_send(uint32_t packets) const {
+  const Duration evenly = smoothed_ * packets / window_;
+  return window_ < threshold_ ? evenly / 2 : evenly * 3 / 4;
+}
+
 void Flow::on_acknowledged(Instant now, uint32_t packets) {
   last_heard_ = now;
   // A window that was not used has not been shown to fit.
@@ -37,13 +54,14 @@ void Flow::on_acknowledged(Instant now, uint32_t packets) {
   if (window_ < threshold_) {
     window_ = std::min(window_ + packets, threshold_);
   } else if ((growth_ += packets) >= window_) {
-    growth_ = 0;
+    growth_ %= window_;
     window_ = std::min(window_ + 1, max_window_);
   }
 }
 
 // RFC 6298.
 void Flow::on_round_trip(Duration sample) {
+  shortest_ = std::min(shortest_, sample);
   if (smoothed_ == Duration{}) {
     smoothed_ = std::max<Duration>(sample, 1ns);
     variation_ = sample / 2;
@@ -56,7 +74,8 @@ void Flow::on_round_trip(Duration sample) {
 void Flow::on_congestion(Instant now) {
   if (now < recovers_until_) return;
   recovers_until_ = now + smoothed_;
-  window_ = threshold_ = std::max(window_ / 2, least_window);
+  // On a long path, CUBIC's gentler step makes up for the window that going back throws away.
+  window_ = threshold_ = std::max(is_paced() ? window_ * 7 / 10 : window_ / 2, least_window);
   growth_ = 0;
 }
 

@@ -19,6 +19,12 @@ class Flow {
   Duration round_trip() const { return smoothed_; }
   Duration retransmission_timeout() const;
 
+  // On a long path, a window that leaves all at once overflows the narrowest queue on the way. So
+  // there it goes in small bursts, spread over the round trip.
+  bool is_paced() const;
+  uint32_t paced_burst() const;
+  Duration time_to_send(uint32_t packets) const;
+
   // A QP's packets in flight have gone from `before` to `after`.
   void account(uint32_t before, uint32_t after) { in_flight_ += after - before; }
   // Before those packets are accounted for.
@@ -37,6 +43,7 @@ class Flow {
   uint32_t in_flight_ = 0;
   Duration smoothed_{};
   Duration variation_{};
+  Duration shortest_ = Duration::max();
   Instant last_heard_{};
   Instant recovers_until_{};
 };

@@ -11,8 +11,7 @@ using core::SendRequest;
 using wire::Psn;
 using wire::Verb;
 
-// A long Read is asked for in pieces, so that the window governs its responses too. They are fixed,
-// since a repeated request must not reach past the one that it repeats.
+// A long Read is asked for in pieces, so that the window governs its responses too.
 constexpr uint32_t packets_per_read = 32;
 constexpr uint32_t packets_per_ack = 30;
 
@@ -43,7 +42,11 @@ Requester::Requester(const Channel& channel, Flow& flow)
 // Sending
 
 bool Requester::transmit(Instant now, uint32_t allowance) {
+  resumes_at_ = never;
   if (failure_ || mode_ == Mode::resting) return false;
+  const bool is_paced = mode_ == Mode::streaming && channel_.qp.is_reliable() && flow_.is_paced();
+  if (is_paced) allowance = now < next_burst_ ? 0 : std::min(allowance, flow_.paced_burst());
+  const uint32_t sent_before = sent_;
   if (mode_ == Mode::probing) allowance = sent_ == acknowledged_ ? 1 : 0;
   bool wants_more = false;
   while (may_send_next()) {
@@ -61,7 +64,10 @@ bool Requester::transmit(Instant now, uint32_t allowance) {
     if (!channel_.qp.is_reliable()) advance(now, sent_);
   }
   charge();
-  return wants_more;
+  if (!is_paced) return wants_more;
+  if (sent_ != sent_before) next_burst_ = now + flow_.time_to_send(sent_ - sent_before);
+  if (wants_more && now < next_burst_) resumes_at_ = next_burst_;
+  return wants_more && resumes_at_ == never;
 }
 
 bool Requester::may_send_next() {
@@ -71,8 +77,26 @@ bool Requester::may_send_next() {
     return false;
   }
   if (next_ == unnumbered_ && !number(request)) return false;
-  const size_t most_fetches = std::max<size_t>(channel_.qp.attributes().max_rd_atomic, 1);
-  return !core::fetches(request.opcode) || fetch_ends_.size() < most_fetches;
+  return !core::fetches(request.opcode) || fetches_in_flight() < most_fetches();
+}
+
+uint32_t Requester::fetches_in_flight() const {
+  const auto is_sent = [&](uint32_t end) { return !is_before(sent_, end); };
+  return static_cast<uint32_t>(std::ranges::partition_point(fetch_ends_, is_sent) -
+                               fetch_ends_.begin());
+}
+
+// A piece is answered in one burst. One that is repeated must not reach past the end of any earlier
+// piece, which may be all that the responder has seen.
+uint32_t Requester::choose_piece(const SendRequest& request) {
+  uint32_t packets = std::min(request.ticket.end - sent_, packets_per_read);
+  if (flow_.is_paced()) {
+    packets = std::min(packets, std::max(flow_.paced_burst(), flow_.window() / most_fetches() + 1));
+  }
+  const auto next_end = fetch_ends_.begin() + fetches_in_flight();
+  if (next_end != fetch_ends_.end() && *next_end - sent_ <= packets) return *next_end - sent_;
+  fetch_ends_.insert(next_end, sent_ + packets);
+  return packets;
 }
 
 bool Requester::number(SendRequest& request) {
@@ -122,8 +146,7 @@ uint32_t Requester::send_data(const SendRequest& request, bool ends_turn) {
 uint32_t Requester::send_fetch(const SendRequest& request) {
   const uint32_t index = sent_ - request.ticket.first;
   const uint32_t offset = index * channel_.mtu();
-  const uint32_t packets =
-      std::min(request.ticket.end - sent_, packets_per_read - index % packets_per_read);
+  const uint32_t packets = choose_piece(request);
   wire::Headers headers = channel_.headers(Verb::read, Psn(sent_));
   headers.wants_ack = true;
   headers.address = request.remote.address + offset;
@@ -139,7 +162,6 @@ uint32_t Requester::send_fetch(const SendRequest& request) {
     headers.compare = operands.compare_or_add;
     headers.swap_or_add = operands.swap;
   }
-  fetch_ends_.push_back(sent_ + packets);
   channel_.sink.add(channel_.route, headers, 0);
   return packets;
 }
@@ -174,7 +196,10 @@ void Requester::on_response(Instant now, const wire::Packet& packet) {
   const bool is_plain = headers.verb == Verb::acknowledge;
   const bool is_ack = is_plain && headers.aeth.kind == wire::Aeth::Kind::ack;
   if (!acknowledge(now, is_ack ? sequence + 1 : sequence)) {
-    on_loss(now);  // It answers something beyond a Read or an atomic whose response we lack.
+    // It answers something beyond a Read or an atomic whose response we lack. So will the rest of
+    // the responder's pass, which is no news.
+    const auto previous = std::exchange(last_ahead_, sequence);
+    if (!previous || !is_before(*previous, sequence)) on_loss(now);
   } else if (!is_plain) {
     on_fetched(now, sequence, packet);
   } else if (!is_ack) {
@@ -214,6 +239,7 @@ void Requester::advance(Instant now, uint32_t end) {
   silent_since_ = now;
   timeouts_ = 0;
   ignores_losses_until_ = {};
+  last_ahead_.reset();
   receive_wait_.reset();
   restart_timer(now);
 }
@@ -267,7 +293,6 @@ void Requester::on_loss(Instant now) {
 void Requester::go_back() {
   sent_ = acknowledged_;
   next_ = sends_.head();
-  fetch_ends_.clear();
   timed_.reset();
 }
 

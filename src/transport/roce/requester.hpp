@@ -28,7 +28,7 @@ class Requester {
   // An early call does nothing.
   void on_deadline(Instant now);
 
-  Instant deadline() const { return deadline_; }
+  Instant deadline() const { return std::min(deadline_, resumes_at_); }
   // What the oldest request must fail with. From then on this object does nothing.
   std::optional<ibv_wc_status> failure() const { return failure_; }
   bool has_heard_peer() const { return has_heard_peer_; }
@@ -45,6 +45,11 @@ class Requester {
   };
 
   bool may_send_next();
+  uint32_t most_fetches() const {
+    return std::max<uint32_t>(channel_.qp.attributes().max_rd_atomic, 1);
+  }
+  uint32_t fetches_in_flight() const;
+  uint32_t choose_piece(const core::SendRequest& request);
   bool number(core::SendRequest& request);
   uint32_t send_data(const core::SendRequest& request, bool ends_turn);
   uint32_t send_fetch(const core::SendRequest& request);
@@ -73,16 +78,19 @@ class Requester {
   uint32_t next_;        // The request that sent_ belongs to.
   uint32_t unnumbered_;  // The first without sequence numbers.
 
-  std::vector<uint32_t> fetch_ends_;  // Of the Read and atomic packets in flight.
+  std::vector<uint32_t> fetch_ends_;  // Of the Read pieces and atomics not yet answered, in order.
   uint32_t charged_ = 0;              // To the flow.
   Mode mode_ = Mode::streaming;
   bool has_heard_peer_ = false;
   std::optional<ibv_wc_status> failure_;
 
   Instant deadline_ = never;
+  Instant next_burst_{};
+  Instant resumes_at_ = never;  // next_burst_, while something waits for it.
   Instant silent_since_{};
   uint32_t timeouts_ = 0;
   Instant ignores_losses_until_{};
+  std::optional<uint32_t> last_ahead_;  // The latest response that came after a missing one.
   std::optional<std::pair<uint32_t, Instant>> timed_;  // A packet whose round trip is measured.
   Backoff receive_wait_;
 };
