@@ -9,12 +9,14 @@ namespace behaviour {
 namespace {
 
 constexpr size_t member_count = 16;
+constexpr size_t message_size = 10'000;
 
 // What the test's own process, which never opens the device, asks of a member.
 struct Order {
   enum class Kind { connect, accept, send, receive, hang_up, leave } kind;
   size_t connection;
   Address server;
+  size_t seed;  // Of the message.
 };
 
 // Listens, and follows orders. It answers each when it is done.
@@ -35,11 +37,16 @@ void member(const Link& link) {
         end.emplace(servers.next_request());
         check(rdma_migrate_id(end->id.get(), cm.channel()));
         end->accept(cm);
+        end->qp.post_receive({end->buffer.sge()});
         break;
-      case Order::Kind::send: send_greeting(end->qp, end->buffer); break;
+      case Order::Kind::send:
+        fill(end->buffer.bytes(0, message_size), order.seed);
+        end->qp.complete(Wr::send({end->buffer.sge(0, message_size)}));
+        break;
       case Order::Kind::receive:
-        fill(end->buffer.bytes(), 0);
-        expect_greeting(end->qp, end->buffer);
+        EXPECT_EQ(next_success(end->cq.get()).byte_len, message_size);
+        EXPECT_TRUE(holds(end->buffer.bytes(0, message_size), order.seed));
+        end->qp.post_receive({end->buffer.sge()});
         break;
       case Order::Kind::hang_up:
         check(rdma_disconnect(end->id.get()));
@@ -97,8 +104,10 @@ class Crowd {
 
   static void together(const Member& first, Order::Kind first_does, const Member& second,
                        Order::Kind second_does, size_t connection) {
-    second.process->link().tell(Order{second_does, connection, first.address});
-    first.process->link().tell(Order{first_does, connection, second.address});
+    static size_t seed = 0;
+    ++seed;
+    second.process->link().tell(Order{second_does, connection, first.address, seed});
+    first.process->link().tell(Order{first_does, connection, second.address, seed});
     if (first.process->link().hear<bool>() || second.process->link().hear<bool>()) {
       fail("a member failed");
     }
@@ -119,7 +128,7 @@ class Crowd {
     pair[0].process = std::make_unique<Process>(member, Host::same);
     pair[1].process = std::make_unique<Process>(member, Host::other);
     for (auto& one : pair) one.address = one.process->link().hear<Address>();
-    connect(pair[0], pair[1], lasting);
+    connect(pair[1], pair[0], lasting);
   }
 
   std::array<Pair, member_count> pairs_;

@@ -108,7 +108,7 @@ TEST(Ud, DataFollowsRoomForTheGrhUpToTheMtu) {
           EXPECT_EQ(received.byte_len, grh_size + size);
           EXPECT_EQ(received.src_qp, b.peer.number);
           EXPECT_EQ(received.slid, b.peer.port.lid);
-          EXPECT_EQ((received.wc_flags & IBV_WC_GRH) != 0, b.peer.port.needs_grh);
+          EXPECT_EQ((received.wc_flags & IBV_WC_GRH) != 0, b.peer.port.needs_grh || on_roce());
           EXPECT_EQ(ntohl(received.imm_data), size);
           EXPECT_TRUE(holds(b.buffer.bytes(page, size), size));
         }
