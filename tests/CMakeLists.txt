@@ -1,6 +1,7 @@
 find_package(GTest REQUIRED)
 
 add_subdirectory(unit)
+add_subdirectory(fuzz)
 add_subdirectory(behaviour)
 add_subdirectory(clients)
 add_subdirectory(interop)
