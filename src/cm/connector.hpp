@@ -64,6 +64,8 @@ class Session {
 
   virtual ~Session() = default;
   virtual void observe(Observer& observer) = 0;
+  // Smaller than was asked for, if the peer could not carry that.
+  virtual ibv_mtu path_mtu() const = 0;
 
   // These check a call before the caller changes its QP for it.
   virtual Result<> can_accept(size_t private_size) const = 0;

@@ -147,6 +147,11 @@ void Exchange::on_message(Instant now, const CmMessage& message) {
   } else if (const auto* receipt = std::get_if<wire::Receipt>(&message.body)) {
     on_receipt(now, message, *receipt);
   } else if (const auto* rejection = std::get_if<wire::Reject>(&message.body)) {
+    // The next request may have a smaller MTU, and a copy of this rejection must not end that too.
+    if (awaits_reply && rejection->reason == RejectReason::invalid_path_mtu) {
+      if (message.transaction != transaction_) return;
+      ++transaction_;
+    }
     on_rejection(now, *rejection);
   } else if (std::holds_alternative<wire::ReadyToUse>(message.body)) {
     if (state_ == State::reply_sent) assume_confirmed();

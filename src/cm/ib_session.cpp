@@ -64,6 +64,15 @@ bool IbSession::try_again_soon() {
   return true;
 }
 
+// The peer's link, or its route back, may be narrower than ours.
+bool IbSession::try_smaller_mtu() {
+  auto* request = std::get_if<wire::ConnectRequest>(request_.get());
+  if (request == nullptr || path_.mtu == IBV_MTU_256) return false;
+  path_.mtu = static_cast<ibv_mtu>(--request->path_mtu);
+  exchange_.request(Clock::now(), *request_);
+  return true;
+}
+
 void IbSession::run(Instant now) {
   if (request_ && exchange_.state() != State::request_sent) {
     if (auto sent = send_request(); !sent) {
@@ -195,11 +204,8 @@ void IbSession::on_reply(const wire::ServiceReply& reply) {
 
 void IbSession::on_rejected(const wire::Reject& reject) {
   if (reject.reason == wire::RejectReason::invalid_service_id && try_again_soon()) return;
+  if (reject.reason == wire::RejectReason::invalid_path_mtu && try_smaller_mtu()) return;
   request_.reset();
-  if (reject.reason == wire::RejectReason::invalid_path_mtu) {
-    warn("{} cannot carry a path MTU of {} bytes: give the interfaces of both hosts the same MTU",
-         path_.remote.text(), 128U << path_.mtu);
-  }
   observer_->on_event(RDMA_CM_EVENT_REJECTED, static_cast<int>(reject.reason), reject.private_data);
 }
 

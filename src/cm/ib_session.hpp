@@ -21,6 +21,7 @@ class IbSession final : public Session, public Party {
   void on_exit() override;
 
   void observe(Observer& observer) override { observer_ = &observer; }
+  ibv_mtu path_mtu() const override { return path_.mtu; }
   Result<> can_accept(size_t private_size) const override;
   bool can_disconnect() const override;
   void accept(const Terms& ours) override;
@@ -41,6 +42,7 @@ class IbSession final : public Session, public Party {
 
   Result<> send_request();
   bool try_again_soon();
+  bool try_smaller_mtu();
 
   Observer* observer_ = nullptr;
   Path path_{};

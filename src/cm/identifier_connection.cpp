@@ -83,6 +83,8 @@ Result<> Identifier::connect(const rdma_conn_param* parameters) {
 
 void Identifier::on_accepted(const Terms& theirs) {
   take_terms(theirs);
+  path_.mtu = session_->path_mtu();
+  path_record_.mtu = static_cast<uint8_t>(path_.mtu);
   auto type = RDMA_CM_EVENT_ESTABLISHED;
   if (qp_type != IBV_QPT_UD) {
     core::QueuePair* managed = managed_qp();

@@ -178,6 +178,21 @@ TEST_F(RemoteCm, TooLargeAnMtuIsRejectedWithTheLargestThatFits) {
   EXPECT_EQ(program.requests, 0U);
 }
 
+TEST_F(RemoteCm, ARejectedMtuIsHalvedOncePerRequest) {
+  const auto session = connector.connect(path_between(here, there), {}, program).value();
+  const wire::Reject too_large{wire::Subject::request, wire::RejectReason::invalid_path_mtu};
+  for (const ibv_mtu next : {IBV_MTU_512, IBV_MTU_256}) {
+    const CmMessage rejection{port.last.transaction, {}, port.last.from, too_large};
+    receive(rejection);
+    receive(rejection);
+    EXPECT_EQ(std::get<wire::ConnectRequest>(port.last.body).path_mtu, next);
+    EXPECT_EQ(session->path_mtu(), next);
+  }
+  EXPECT_THAT(program.events, testing::IsEmpty());
+  receive({port.last.transaction, {}, port.last.from, too_large});
+  EXPECT_THAT(program.events, testing::ElementsAre(RDMA_CM_EVENT_REJECTED));
+}
+
 TEST_F(RemoteCm, ARequestMustNameTheAddressesOfItsPacket) {
   const auto listener = listen(anywhere);
   receive_request(1, path_between(elsewhere, here));
