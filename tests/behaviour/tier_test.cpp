@@ -61,7 +61,9 @@ TEST_F(Tier, AThreadedProgramsMemoryIsMovedOnlyOnRequest) {
   connected(is_carried_by(risky()), [](End& b) {
     const Pages pages(size);
     std::atomic<bool> registered = false;
+    // Its stack is likely to end where the pages begin.
     const Thread bystander([&] { wait_until([&] { return registered.load(); }); });
+    bystander.wait_until_asleep();
     const Region region(b.pd.get(), pages.bytes());
     registered = true;
     EXPECT_EQ(is_shared(pages.bytes().data()), risky() == "map");
@@ -229,6 +231,28 @@ TEST_F(Tier, DataArrivesWhenCrossMemoryCallsAreRefusedLater) {
         offer_region(b, region);
         forbid_cross_memory_calls(SECCOMP_RET_ERRNO | EPERM);
         offer_region(b, region);
+      });
+}
+
+// Without cross-memory calls, the partial page at the start goes by ring and the rest may not.
+TEST_F(Tier, AWriteCompletesWhenItChangesTierOnTheWay) {
+  constexpr size_t length = 128 * kib;
+  connected(
+      [](End& a) {
+        forbid_cross_memory_calls(SECCOMP_RET_ERRNO | EPERM);
+        const auto remote = a.link.hear<Remote>();
+        fill(a.buffer.bytes(0, length), 1);
+        for (int round = 0; round < 3; ++round) {
+          a.qp.complete(Wr::write({a.buffer.sge(0, length)}, remote));
+        }
+        a.sync();
+      },
+      [](End& b) {
+        const Pages pages(2 * length);
+        const Region region(b.pd.get(), pages.bytes(100));
+        b.link.tell(region.remote());
+        b.sync();
+        EXPECT_TRUE(holds(region.bytes(0, length), 1));
       });
 }
 

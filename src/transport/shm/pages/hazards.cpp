@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdlib>
+#include <optional>
 
 #include "transport/shm/pages/proc_files.hpp"
 
@@ -20,7 +21,21 @@ namespace {
 
 using host::AddressRange;
 
-constexpr uintptr_t control_block_size = 2560;  // No less than glibc's struct pthread.
+// The size of glibc's struct pthread, which it publishes for debuggers. A guess on the high side
+// would take in the mapping that follows each stack.
+uintptr_t control_block_size() {
+  static const auto* known =
+      static_cast<const uint32_t*>(dlsym(RTLD_DEFAULT, "_thread_db_sizeof_pthread"));
+  return known != nullptr ? *known : 2560;
+}
+
+// Thread 0 is the caller. The result is 0 for a thread that is only just starting.
+std::optional<uintptr_t> robust_list_of(pid_t thread) {
+  uintptr_t head = 0;
+  size_t head_size = 0;
+  if (syscall(SYS_get_robust_list, thread, &head, &head_size) != 0) return std::nullopt;
+  return head;
+}
 
 // As far as the main stack can grow. Its name in the map does not do, since mprotect and madvise
 // split off parts that have none.
@@ -42,11 +57,12 @@ AddressRange signal_stack() {
 // glibc keeps a thread's control block at the top of its stack, and tells the kernel of a list
 // head in that block. Unlike the stack pointer, this can be had while the thread runs.
 bool may_hold_stack_of(pid_t thread, AddressRange range, int map) {
-  uintptr_t head = 0;
-  size_t head_size = 0;
-  if (syscall(SYS_get_robust_list, thread, &head, &head_size) != 0) return errno != ESRCH;
-  if (head == 0 || head + control_block_size <= range.begin) return false;
-  host::AreaReader reader(map, {head, head + 1});
+  const auto head = robust_list_of(thread);
+  if (!head) return errno != ESRCH;
+  const uintptr_t own_head = robust_list_of(0).value_or(0);
+  const uintptr_t offset_in_block = own_head != 0 ? own_head - pthread_self() : 0;
+  if (*head == 0 || *head - offset_in_block + control_block_size() <= range.begin) return false;
+  host::AreaReader reader(map, {*head, *head + 1});
   const auto area = reader.next();
   return area ? area->range.begin < range.end : reader.error() != 0;
 }
@@ -79,8 +95,9 @@ bool caller_runs_on(AddressRange range) {
   const auto error_number = reinterpret_cast<uintptr_t>(&errno);
   const uintptr_t control_block = pthread_self();
   return range.overlaps({frame - frames_nearby, frame + frames_nearby}) ||
-         range.overlaps({std::min(error_number, control_block - control_block_size),
-                         std::max(error_number + sizeof(int), control_block + control_block_size)});
+         range.overlaps(
+             {std::min(error_number, control_block - control_block_size()),
+              std::max(error_number + sizeof(int), control_block + control_block_size())});
 }
 
 bool may_hold_a_stack(AddressRange range, int map) {
