@@ -27,6 +27,16 @@ template <class T>
 requires std::is_trivially_copyable_v<T>
 void store(std::byte* to, const T& value) { std::memcpy(to, &value, sizeof value); }
 
+inline void prefetch_for_writing(const void* address) {
+#if defined(__x86_64__)
+  asm volatile("prefetchw %0"
+               :
+               : "m"(*static_cast<const char*>(address)));  // The builtin needs -mprfchw.
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 // Copies to or from a program's registered memory. A QP may be connected to itself, so the two
 // ranges may overlap.
 inline void copy_payload(std::byte* to, const std::byte* from, size_t size) {

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <span>
 
+#include "base/bytes.hpp"
 #include "base/mapping.hpp"
 
 namespace farwire {
@@ -96,14 +97,6 @@ class RingProducer {
  private:
   // Far enough that the consumer, which may be watching the next line, does not take it back.
   static constexpr uint32_t lines_fetched_ahead = 4;
-
-  static void prefetch_for_writing(const void* line) {
-#if defined(__x86_64__)
-    asm("prefetchw %0" : : "m"(*static_cast<const char*>(line)));  // The builtin needs -mprfchw.
-#else
-    __builtin_prefetch(line, 1);
-#endif
-  }
 
   RingStorage* ring_;
   uint32_t tail_ = 0;

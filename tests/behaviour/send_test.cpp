@@ -1,6 +1,7 @@
 // Send and receive on a reliable connection, and the rules of the send queue.
 
 #include <arpa/inet.h>
+#include <sched.h>
 
 #include <array>
 
@@ -330,6 +331,53 @@ TEST(ReceiveQueue, RefusesTooManySgesAndTooManyRequests) {
     for (uint32_t n = 0; n < cap.max_recv_wr; ++n) qp.post_receive({});
     EXPECT_EQ(qp.try_post_receive({}), ENOMEM);
   });
+}
+
+// On one core, waking the receiver lets it run to its end before the sender does anything more.
+TEST(Send, SucceedsIfItsReceiverClosesAtOnce) {
+  for (int round = 0; round < 20; ++round) {
+    run([] {
+      cpu_set_t one_core;
+      CPU_ZERO(&one_core);
+      CPU_SET(sched_getcpu(), &one_core);
+      check(sched_setaffinity(0, sizeof one_core, &one_core));
+      connected(
+          [](End& a) {
+            a.sync();
+            EXPECT_EQ(a.qp.perform(Wr::send({a.buffer.sge(0, 8)})), IBV_WC_SUCCESS);
+          },
+          [](End& b) {
+            b.qp.post_receive({b.buffer.sge(0, 8)});
+            check(ibv_req_notify_cq(b.cq.get(), 0));
+            b.sync();
+            ibv_cq* cq = nullptr;
+            void* context = nullptr;
+            check(ibv_get_cq_event(b.channel.get(), &cq, &context));
+            ibv_ack_cq_events(cq, 1);
+            b.success();
+            b.qp.destroy();
+          });
+    });
+  }
+}
+
+TEST(Send, ThatHasCompletedSurvivesTheDeregistrationOfItsReceive) {
+  connected(
+      [](End& a) {
+        fill(a.buffer.bytes(0, 64), 1);
+        a.sync();
+        a.qp.complete(Wr::send({a.buffer.sge(0, 64)}));
+        a.sync();
+      },
+      [](End& b) {
+        b.qp.post_receive({b.buffer.sge(0, 64)});
+        EXPECT_TRUE(b.cq_stays_empty());
+        b.sync();
+        b.sync();
+        b.buffer.deregister();
+        b.success();
+        EXPECT_TRUE(holds(b.buffer.bytes(0, 64), 1));
+      });
 }
 
 }  // namespace

@@ -49,6 +49,8 @@ Initiator::Initiator(core::QueuePair& qp, const core::Transport& transport,
   if (view_.memory == nullptr || payload.size() > direct_piece || !ring_is_drained()) {
     return std::nullopt;
   }
+  // The line is on its way while the checks run. With a wrong guess nothing happens.
+  if (view_.covers(iova, payload.size())) prefetch_for_writing(view_.at(iova));
   const Link::Lane lane(*link_, peer_qp_, key);
   if (!peer_is_open()) return std::nullopt;
   const core::RegionRecord* region =
