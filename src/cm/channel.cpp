@@ -30,6 +30,7 @@ Result<Event*> Channel::take() {
     auto taken = events_.take();
     if (!taken) return pass_on(taken);
     Event* event = taken->release();
+    if (event->listen_id == nullptr) Identifier::from(event->id).wait_for_hand_over();
     if (event->listen_id == nullptr || Identifier::from(event->id).hand_over(*event)) return event;
     Event::acknowledge(event);
   }

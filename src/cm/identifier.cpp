@@ -1,5 +1,7 @@
 #include "cm/identifier.hpp"
 
+#include <sched.h>
+
 #include <set>
 
 #include "base/cancellation.hpp"
@@ -110,15 +112,19 @@ Result<> Identifier::migrate(Channel* target) {
 bool Identifier::hand_over(const Event& request) {
   const NoCancellation no_cancellation;
   const Identifier& listener = from(request.listen_id);
-  if (context != listener.context) context = listener.context;
+  context = listener.context;
   const bool is_shared = !listener.synchronous_;
-  debt_.acknowledge(1);
+  awaits_hand_over_ = false;
   if (is_shared) return true;
   const auto migrated = migrate(nullptr);
   if (migrated) return true;
   warn("a connection request was rejected: {}", migrated.error().cause);
   destroy();
   return false;
+}
+
+void Identifier::wait_for_hand_over() const {
+  while (awaits_hand_over_) sched_yield();
 }
 
 std::unique_ptr<Event> Identifier::make_event(rdma_cm_event_type type, int status) {

@@ -34,6 +34,8 @@ class Identifier final : public rdma_cm_id, Session::Observer, Listener::Observe
   Result<> complete();
   // Readies a new id as the program takes its request. False if it had to be destroyed instead.
   bool hand_over(const Event& request);
+  // For a thread that has taken the next event of such an id while another is still doing that.
+  void wait_for_hand_over() const;
 
   Result<> bind(const sockaddr* address);
   Result<> resolve_address(const sockaddr* source, const sockaddr* destination);
@@ -97,6 +99,7 @@ class Identifier final : public rdma_cm_id, Session::Observer, Listener::Observe
   std::shared_ptr<Channel> channel_;
   core::EventDebt debt_;
   bool synchronous_;
+  std::atomic<bool> awaits_hand_over_{false};
   Stage stage_ = Stage::idle;
 
   Path path_;

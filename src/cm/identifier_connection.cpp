@@ -103,8 +103,7 @@ void Identifier::on_request(std::unique_ptr<Session> session, const Path& path,
   Identifier& id =
       manager_.add(std::unique_ptr<Identifier>(new Identifier(manager_, channel_, false)));
   id.ps = ps;
-  id.context = context;
-  id.debt_.incur();  // Until hand_over(): another thread may take its next event and destroy it.
+  id.awaits_hand_over_ = true;
   id.qp_type = path.qp_type;
   id.path_ = path;
   if (has_own_ack_timeout_) id.path_.ack_timeout = path_.ack_timeout;
