@@ -29,7 +29,7 @@ struct IpAddress {
   bool is_multicast() const;
   std::string text() const;
 
-  auto operator<=>(const IpAddress&) const = default;
+  auto operator<=>(const IpAddress&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // An AF_INET or AF_INET6 socket address as a value.

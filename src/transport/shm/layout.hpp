@@ -59,7 +59,7 @@ struct FileRange {
   uint64_t offset;
   uint64_t size;
 
-  auto operator<=>(const FileRange&) const = default;
+  auto operator<=>(const FileRange&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // The mappable part of a region. It is written before the region's key, and empty if there is none.
