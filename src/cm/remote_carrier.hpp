@@ -28,9 +28,6 @@ class RemoteCarrier final : public Carrier {
   void reject_mtu(const wire::CmMessage& request, ibv_mtu largest);
 
  private:
-  void send_rejection(const wire::CmMessage& message, unsigned information_bits,
-                      uint64_t information);
-
   core::ManagementPort& port_;
   Directory& directory_;
   Peer peer_;

@@ -48,7 +48,9 @@ void fields(const auto& field, Receipt& body) {
 
 void fields(const auto& field, Reject& body) {
   field(At{8, 2}, body.subject);
+  field(At{9, 7}, body.information_size);
   field(At{10, 16}, body.reason);
+  field(At{12, 64}, body.information);
   field(84, body.private_data);
 }
 

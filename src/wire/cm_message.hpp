@@ -71,6 +71,9 @@ struct Reject {
   Subject subject;
   RejectReason reason;
   PrivateData<148> private_data;
+  // The start of the additional reject information, from the most significant bit, and its bytes.
+  uint64_t information;
+  uint8_t information_size;
   bool operator==(const Reject&) const = default;
 };
 
