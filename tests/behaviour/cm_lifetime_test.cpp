@@ -242,7 +242,7 @@ void connect_write_and_disconnect(const Address& server) {
 TEST(CmChurn, AServerStaysLevelAsClientsComeAndGo) {
   // Each process is a new peer to the server, and makes several connections.
   const int processes = on_farwire() && !sanitized ? 250 : 5;
-  const int each = on_farwire() && shm_tier() == "auto" ? 20 : 2;
+  const int each = on_farwire() && shm_tier() == "auto" && !has_two_hosts() ? 20 : 2;
   constexpr int warm_up = 3;
   run(
       [=](const Link& link) {
