@@ -153,6 +153,16 @@ TEST_F(Routing, MessagesForNobodyReachALiveMember) {
   }
 }
 
+TEST_F(Routing, ARequestWaitsAMomentForItsListener) {
+  one->kill();
+  two->stop();
+  stranger->send(stranger->cm_packet(request(service), 1));
+  stranger->send(stranger->cm_packet(message_for(0), 2));
+  two->resume();
+  EXPECT_EQ(two->next_event().psn, 2U);
+  EXPECT_EQ(two->next_event().psn, 1U);
+}
+
 TEST_F(Routing, ADroppedClaimGetsNoMoreRequests) {
   one->claim(service, ip("0.0.0.0"));
   one->drop_claims();

@@ -11,6 +11,7 @@
 #include "transport/roce/udp/mailbox.hpp"
 #include "transport/roce/udp/packet_sender.hpp"
 #include "transport/roce/udp/port_group.hpp"
+#include "transport/roce/udp/waiting_room.hpp"
 #include "wire/cm_message.hpp"
 #include "wire/icrc.hpp"
 
@@ -66,6 +67,7 @@ class SharedPort final : public UdpPort {
         ipv4_(progress, handler, *this, port),
         ipv6_(progress, handler, *this, port),
         courier_(port),
+        waiting_room_(progress, courier_, [this](const Letter& letter) { on_letter(letter); }),
         mailbox_(progress, port, [this](const Letter& letter) { on_letter(letter); }),
         door_(progress, group_.door.get(),
               [this](const host::LocalSocket& newcomer) { group_.admit(newcomer); }),
@@ -180,7 +182,7 @@ class SharedPort final : public UdpPort {
     const auto message = wire::CmMessage::parse(packet.payload);
     if (!message) return false;
     if (const auto service = requested_service(*message)) {
-      return courier_.send_to_service(*service, letter);
+      return courier_.send_to_service(*service, letter) || waiting_room_.admit(*service, letter);
     }
     const host::SlotNumber owner = owner_of(message->to);
     return owner != slot_ && courier_.send_to_slot(owner, letter);
@@ -207,6 +209,7 @@ class SharedPort final : public UdpPort {
   PacketSender ipv6_;
   PacketSender* last_sender_ = nullptr;
   Courier courier_;
+  WaitingRoom waiting_room_;
   Mailbox mailbox_;
   Mailbox::Claim slot_claim_;
   core::Acceptor door_;
