@@ -46,7 +46,8 @@ class Engine {
   std::unique_ptr<roce::RoceTransport> roce_;
   std::vector<std::unique_ptr<core::Context>> contexts_;
   std::unique_ptr<cm::Manager> manager_;
-  const Engine* inherited_ = nullptr;  // Keeps a parent's engine from looking like a leak.
+  // Keeps the engine of a parent from looking like a leak.
+  [[maybe_unused]] const Engine* inherited_ = nullptr;
 };
 
 }  // namespace farwire
