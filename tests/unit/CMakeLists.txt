@@ -6,6 +6,8 @@ function(farwire_unit_test name)
   add_executable(unit-${name} ${arg_SOURCES})
   target_link_libraries(unit-${name} PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main
                         rapidcheck)
+  # Optimising the tests takes far longer than it saves.
+  target_compile_options(unit-${name} PRIVATE -O0)
   add_test(NAME unit.${name} COMMAND unit-${name})
   set_tests_properties(unit.${name} PROPERTIES LABELS unit TIMEOUT 120
                        ENVIRONMENT "RC_PARAMS=seed=1")
