@@ -15,6 +15,8 @@ constexpr uint8_t usual_hop_limit = 64;
 constexpr uint32_t polls_after_traffic = 20'000;
 // A program that has left one-sided requests to the progress thread is expected to go on so.
 constexpr Duration passive_spell = 200ms;
+// But after this many empty looks in a row it is waiting for a packet, and will take that itself.
+constexpr uint32_t polls_of_a_spin = 4;
 
 // The peer's buffer is probably like ours. The kernel charges a packet for more than its bytes.
 uint32_t window_for(size_t buffer_bytes, uint32_t mtu) {
@@ -279,15 +281,19 @@ void RoceTransport::announce(core::Attention attention) {
 // one which polls and then spins on its memory.
 void RoceTransport::choose_waking() {
   if (attention_ == core::Attention::awake) return;
+  const bool is_spinning = polls_left_ <= polls_after_traffic - polls_of_a_spin;
   port_->set_waking(attention_ == core::Attention::asleep || polls_left_ == 0 ||
-                    passive_until_ != Instant{});
+                    (passive_until_ != Instant{} && !is_spinning));
 }
 
 bool RoceTransport::poll() {
   if (polls_left_ == 0) return false;
   if (!owing_acks_.empty()) send_delayed_acks();
   if (port_->poll()) return true;
-  if (--polls_left_ == 0) choose_waking();
+  // The progress thread's own looks say nothing of the program.
+  if (attention_ != core::Attention::dozing) return false;
+  --polls_left_;
+  choose_waking();
   return false;
 }
 
