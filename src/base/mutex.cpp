@@ -79,7 +79,7 @@ bool Mutex::try_lock_without_waiting() {
 
 bool Mutex::lock_within(Duration patience) {
   const Instant deadline = Clock::now() + patience;
-  while (favourite_inside_ != 0 || !try_lock_unless_wanted()) {
+  while (favourite_inside_ != 0 || state_ != unlocked || !try_lock_unless_wanted()) {
     if (Clock::now() > deadline) return false;
     call(SYS_sched_yield);
   }

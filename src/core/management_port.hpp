@@ -18,6 +18,7 @@ class ManagementPort {
     host::IpAddress local;
     host::IpAddress remote;
     uint32_t scope;  // For link-local addresses.
+
     auto operator<=>(const Peer&) const = default;  // NOLINT(modernize-use-nullptr)
   };
 

@@ -11,7 +11,7 @@
 namespace farwire {
 namespace {
 
-Mutex creation_lock;
+std::mutex creation_lock;  // Not a Mutex, whose waiters would leave it locked in a child.
 Engine* latest = nullptr;
 bool latest_is_ours = false;
 std::atomic<bool> verbose{false};
@@ -54,7 +54,7 @@ Result<Engine*> Engine::get() {
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
     std::atexit(before_exit);
   });
-  const Lock lock(creation_lock);
+  const std::lock_guard lock(creation_lock);
   if (latest_is_ours) return latest;
   auto engine = create();
   if (engine) {
@@ -116,7 +116,7 @@ void Engine::before_exit() {
   Mutex& engine_lock = latest->device_->engine_lock();
   if (!engine_lock.lock_within(20ms)) return;
   const Lock lock(engine_lock, std::adopt_lock);
-  latest->roce_->send_delayed_acks();
+  latest->roce_->before_exit();
 }
 
 void Engine::before_fork() {

@@ -70,7 +70,8 @@ void Endpoint::pump(Instant now, bool has_turn) {
   timer_.schedule(requester->deadline());
   if (!wants_more) return;
   if (!qp().is_reliable()) return retry_at(now + between_unpaced_bursts);
-  if (!std::exchange(is_waiting_for_window_, true)) peer_->waiting.push_back(this);
+  if (!is_waiting_for_window_) peer_->waiting.push_back(this);
+  is_waiting_for_window_ = true;
   transport_.note_waiters(peer_);
 }
 
@@ -88,6 +89,7 @@ bool Endpoint::on_packet(Instant now, const Received& received) {
     return false;
   }
   const Lock lock(qp().lock());
+  if (has_failed() && qp().is_reliable()) return true;  // The oldest request must stay the oldest.
   const wire::Headers& headers = received.packet.headers;
   if (headers.last && (headers.verb == wire::Verb::send || headers.verb == wire::Verb::write)) {
     if (std::exchange(has_unanswered_request_, true)) exchanges_ = 0;
@@ -114,6 +116,13 @@ void Endpoint::send_ack() {
   exchanges_ = 0;
   session_.receiver().answer();
   transport_.flush();
+}
+
+void Endpoint::send_ack_before_exit() {
+  // A signal handler that calls exit() may have interrupted the holder of this lock too.
+  if (!qp().lock().lock_within(20ms)) return;
+  qp().lock().unlock();
+  send_ack();
 }
 
 void Endpoint::on_timer(Instant now) {

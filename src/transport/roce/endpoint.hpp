@@ -33,6 +33,7 @@ class Endpoint final : public core::Connection {
   // Answers the packets of a batch. Returns true if it has kept an ACK back for send_ack().
   bool finish_batch(Instant now, bool may_delay_ack);
   void send_ack();
+  void send_ack_before_exit();
   // The peer's window has room, and this QP is no longer queued for it.
   void take_turn(Instant now);
   void on_path_error(const PathError& error);

@@ -10,6 +10,8 @@ constexpr uint32_t first_window = 16;
 constexpr uint32_t least_burst = 15;  // As many packets of 4 KiB as one segmented send holds.
 
 constexpr Duration first_timeout = 20ms;
+constexpr Duration longest_timeout = 1s;
+constexpr uint8_t most_doublings = 6;
 // Hosts take this long to schedule a thread, whatever the network does.
 constexpr Duration least_slack = 400us;
 
@@ -29,8 +31,10 @@ uint32_t Flow::allowance() const {
 }
 
 Duration Flow::retransmission_timeout() const {
-  if (smoothed_ == Duration{}) return first_timeout;
-  return smoothed_ + std::max({4 * variation_, smoothed_ / 2, least_slack});
+  const Duration expected =
+      smoothed_ == Duration{} ? first_timeout
+                              : smoothed_ + std::max({4 * variation_, smoothed_ / 2, least_slack});
+  return std::min(expected * (1 << doublings_), longest_timeout);
 }
 
 bool Flow::is_paced() const {
@@ -61,6 +65,9 @@ void Flow::on_acknowledged(Instant now, uint32_t packets) {
 
 // RFC 6298.
 void Flow::on_round_trip(Duration sample) {
+  // Any longer and the timer would have fired, unless this process was stopped meanwhile.
+  sample = std::min(sample, 2 * retransmission_timeout());
+  doublings_ = 0;
   shortest_ = std::min(shortest_, sample);
   if (smoothed_ == Duration{}) {
     smoothed_ = std::max<Duration>(sample, 1ns);
@@ -80,7 +87,14 @@ void Flow::on_congestion(Instant now) {
 }
 
 void Flow::on_timeout(Instant now, Instant since) {
-  if (last_heard_ > since || window_ == least_window) return;
+  if (last_heard_ > since) return;
+  // A packet that is sent again gives no sample, so a timeout that is too short must grow by
+  // itself.
+  if (now >= doubles_again_at_ && doublings_ < most_doublings) {
+    doubles_again_at_ = now + retransmission_timeout();
+    ++doublings_;
+  }
+  if (window_ == least_window) return;
   on_congestion(now);
   window_ = least_window;
 }

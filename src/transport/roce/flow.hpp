@@ -44,6 +44,8 @@ class Flow {
   Duration smoothed_{};
   Duration variation_{};
   Duration shortest_ = Duration::max();
+  uint8_t doublings_ = 0;  // Of the timeout, since the last sample.
+  Instant doubles_again_at_{};
   Instant last_heard_{};
   Instant recovers_until_{};
 };

@@ -215,13 +215,16 @@ bool RoceTransport::take_packet(const Received& received) {
 
   core::QueuePair* qp = device_.find_qp(headers.destination_qp);
   if (qp != nullptr && headers.service == wire::Service::ud) {
+    // The port would not take it. Delivered, it would overrun the receive and break the QP.
+    if (received.packet.payload.size() > device_.identity().mtu) return false;
     const Lock lock(qp->lock());
     deliver_datagram(*qp, received);
     return true;
   }
   Endpoint* endpoint = endpoint_of(qp);
   if (endpoint == nullptr || !endpoint->on_packet(*batch_time_, received)) return false;
-  if (!std::exchange(endpoint->is_in_batch, true)) batch_.push_back(endpoint);
+  if (!endpoint->is_in_batch) batch_.push_back(endpoint);
+  endpoint->is_in_batch = true;
   if (attention_ == core::Attention::awake && is_one_sided(headers)) {
     passive_until_ = *batch_time_ + passive_spell;
   }
@@ -247,6 +250,10 @@ void RoceTransport::end_of_batch() {
 void RoceTransport::send_delayed_acks() {
   for (Endpoint* endpoint : owing_acks_) endpoint->send_ack();
   owing_acks_.clear();
+}
+
+void RoceTransport::before_exit() {
+  for (Endpoint* endpoint : owing_acks_) endpoint->send_ack_before_exit();
 }
 
 void RoceTransport::on_path_error(const PathError& error) {

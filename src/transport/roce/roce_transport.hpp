@@ -23,7 +23,7 @@ class RoceTransport final : public core::Transport,
   explicit RoceTransport(core::Device& device);
 
   // Sends the ACKs that were kept back. With the engine lock held and no QP's.
-  void send_delayed_acks();
+  void before_exit();
 
   // For endpoints, which hold the engine lock.
   PacketSink& sink() { return *port_; }
@@ -74,6 +74,7 @@ class RoceTransport final : public core::Transport,
   bool take_packet(const Received& received);
   bool take_mad(const Received& received);
   void serve_waiters(Instant now);
+  void send_delayed_acks();
   void note_traffic();
   void choose_waking();
 

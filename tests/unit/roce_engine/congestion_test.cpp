@@ -152,5 +152,23 @@ TEST(Bottleneck, CongestionMarksKeepTheQueueFromOverflowing) {
   }
 }
 
+TEST(Timeout, IsNotInflatedByAPauseOfThisProcess) {
+  Flow flow(64);
+  flow.on_round_trip(100us);
+  flow.on_round_trip(60s);
+  EXPECT_LT(flow.retransmission_timeout(), 5ms);
+}
+
+TEST(Timeout, GrowsUntilALongPathCanBeMeasured) {
+  Flow flow(64);
+  Instant now{1s};
+  for (int round = 0; round < 4; ++round, now += 300ms) {
+    for (int qp = 0; qp < 10; ++qp) flow.on_timeout(now, now);
+  }
+  EXPECT_EQ(flow.retransmission_timeout(), 320ms);
+  flow.on_round_trip(200ms);
+  EXPECT_EQ(flow.round_trip(), 200ms);
+}
+
 }  // namespace
 }  // namespace farwire::roce::simulated

@@ -23,7 +23,7 @@ Datagram from_ethernet(std::span<const std::byte> frame) {
   Datagram datagram{};
   Envelope& envelope = datagram.envelope;
   const auto ip = frame.subspan(14);
-  const bool is_ipv4 = ip[0] >> 4 == std::byte{4};
+  const bool is_ipv4 = (ip[0] >> 4) == std::byte{4};
   if (is_ipv4) {
     FieldReader{ip}(At{4, 16}, datagram.identification);
     envelope.source = envelope.destination = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
