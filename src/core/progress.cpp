@@ -17,6 +17,7 @@
 
 #include "base/cancellation.hpp"
 #include "base/log.hpp"
+#include "base/sanitizer.hpp"
 
 namespace farwire::core {
 namespace {
@@ -106,11 +107,24 @@ Result<> Progress::start() {
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &previous);
   pthread_t thread{};
-  const auto entry = [](void* self) -> void* { static_cast<Progress*>(self)->thread_main(); };
-  errno = pthread_create(&thread, nullptr, entry, this);
+  struct Launch {
+    Progress* progress;
+    std::atomic<bool> is_running{false};
+  } launch{this};
+  const auto entry = [](void* argument) -> void* {
+    Progress* self = static_cast<Launch*>(argument)->progress;
+    note_release(argument);
+    static_cast<Launch*>(argument)->is_running = true;
+    self->thread_main();
+  };
+  errno = pthread_create(&thread, nullptr, entry, &launch);
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   if (errno != 0) return fail_errno("cannot start the progress thread");
   pthread_detach(thread);
+  // A thread may allocate as it starts, outside the engine lock. A fork just then would leave a
+  // sanitizer's allocator locked in the child.
+  while (!launch.is_running) std::this_thread::sleep_for(20us);
+  note_acquire(&launch);
   started_ = true;
   return {};
 }
