@@ -123,16 +123,21 @@ void Checker::on_mtu_mismatch(const Account& account, const Pending& request,
           {trace_of("posted at", *request.stack)}});
 }
 
-void Checker::on_released(const Account& account, const Pending& request) {
-  if (!is_mapped(account, request, "while it was outstanding")) return;
+void Checker::on_released(const Account& account, Pending& request, Look& last) {
+  if (request.pieces != last.pieces) {
+    if (!is_mapped(account, request, "while it was outstanding")) return;
+    last.checksum.reset();
+  }
+  if (request.checksum && !last.checksum) last.checksum = checksum_of(request);
   // A buffer that also awaits the answer is changed by that answer.
-  if (request.checksum && request.checksum != checksum_of(request) &&
+  if (request.checksum && request.checksum != last.checksum &&
       !ledger_.overlaps_a_receive(request) && is_news("buffer-changed", request.stack)) {
     record({"buffer-changed",
             fmt::format("the buffer of {} changed before its completion was polled",
                         name_request(account, request)),
             traces_of(request)});
   }
+  last.pieces = std::move(request.pieces);
 }
 
 void Checker::on_deregistering(const core::MemoryRegion& region, const Account& account,

@@ -24,8 +24,13 @@ class Checker {
   bool on_send_posted(const Account& account, Pending& request);
   void on_receive_posted(const Account& account, Pending& request);
   void on_mtu_mismatch(const Account& account, const Pending& request, const std::string& words);
+  // What was last found in memory, while one completion releases many requests.
+  struct Look {
+    std::vector<Pending::Piece> pieces;
+    std::optional<uint32_t> checksum;
+  };
   // The program may use the buffers again.
-  void on_released(const Account& account, const Pending& request);
+  void on_released(const Account& account, Pending& request, Look& last);
   void on_receiver_not_ready(const Account& account, uint8_t timer_code);
   bool on_reached(const core::QueuePair& qp, uint32_t key, host::AddressRange range);
 

@@ -205,8 +205,9 @@ void Inspector::on_reset(core::QueuePair& qp) {
 }
 
 void Inspector::release_sends(Account& account, uint64_t end, bool have_succeeded) {
-  ledger_.release_sends(account, end, [&](const Pending& request) {
-    if (checker_ && have_succeeded) checker_->on_released(account, request);
+  Checker::Look last;
+  ledger_.release_sends(account, end, [&](Pending& request) {
+    if (checker_ && have_succeeded) checker_->on_released(account, request, last);
   });
 }
 

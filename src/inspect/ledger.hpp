@@ -16,6 +16,7 @@ struct Pending {
   struct Piece {
     host::AddressRange range;
     uint32_t key;
+    bool operator==(const Piece&) const = default;
   };
 
   // It leaves out segments that have a wrong key or are on demand, and so may not be touched.
