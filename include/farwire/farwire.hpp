@@ -7,4 +7,5 @@
 #include "farwire/memory.hpp"
 #include "farwire/message.hpp"
 #include "farwire/options.hpp"
+#include "farwire/raw.hpp"
 #include "farwire/reflective.hpp"

@@ -3,6 +3,7 @@ add_library(farwire SHARED
   hub.cpp hub_handlers.cpp link.cpp link_messages.cpp link_setup.cpp link_transfers.cpp
   listener.cpp mesh.cpp send_queue.cpp service.cpp support.cpp
   group/collectives.cpp group/group.cpp group/pmix.cpp group/rendezvous.cpp
+  raw/connection.cpp raw/link.cpp raw/link_setup.cpp raw/listener.cpp raw/memory.cpp
   reflective/c_calls.cpp reflective/journal.cpp reflective/joining.cpp reflective/locking.cpp
   reflective/membership.cpp reflective/reflective_memory.cpp reflective/repair.cpp
   reflective/replica.cpp)

@@ -3,16 +3,16 @@
 namespace farwire::detail {
 namespace {
 
-void answer(const CmEvent& event, Use use, const Acceptor::OnRequest& on_request) {
+void answer(const CmEvent& event, CmId id, Use use, const Acceptor::OnHello& on_hello) {
   const Calls& calls = event.stack->calls();
   const auto hello = Hello::parse(event.private_data);
-  Incoming incoming{event, hello.value_or(Hello{}), CmId(event.id, {&calls})};
+  Incoming incoming{event, hello.value_or(Hello{}), std::move(id)};
   if (!hello || hello->version != protocol_version) {
     incoming.verdict = Verdict::other_version;
   } else if (hello->use != use) {
     incoming.verdict = Verdict::other_use;
   } else {
-    on_request(incoming);
+    on_hello(incoming);
   }
   const Hello rejection{.use = use, .verdict = incoming.verdict};
   if (incoming.id) calls.rdma_reject(incoming.id.get(), &rejection, sizeof rejection);
@@ -20,12 +20,18 @@ void answer(const CmEvent& event, Use use, const Acceptor::OnRequest& on_request
 
 }  // namespace
 
-Acceptor::Acceptor(const std::vector<Address>& addresses, Provider provider, Use use,
-                   Breadth breadth, OnRequest on_request)
-    : token_(
-          Service::get().subscribe([use, callback = std::move(on_request)](const CmEvent* event) {
-            if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST) answer(*event, use, callback);
-          })) {
+Acceptor::OnRequest Acceptor::greeting_for(Use use, OnHello on_hello) {
+  return [use, callback = std::move(on_hello)](const CmEvent& event, CmId id) {
+    answer(event, std::move(id), use, callback);
+  };
+}
+
+Acceptor::Acceptor(const std::vector<Address>& addresses, Provider provider, Breadth breadth,
+                   OnRequest on_request)
+    : token_(Service::get().subscribe([callback = std::move(on_request)](const CmEvent* event) {
+        if (event->type != RDMA_CM_EVENT_CONNECT_REQUEST) return;
+        callback(*event, CmId(event->id, {&event->stack->calls()}));
+      })) {
   try {
     int error = 0;
     for (const Address& address : addresses) {

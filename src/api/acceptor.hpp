@@ -10,12 +10,15 @@ namespace farwire::detail {
 // Listens on some addresses with every provider that can, all on one port.
 class Acceptor {
  public:
-  // Called by the library's thread for each request of our version and use. A call may outlast
-  // the acceptor.
-  using OnRequest = std::function<void(Incoming& incoming)>;
+  // Called by the library's thread. A call may outlast the acceptor.
+  using OnRequest = std::function<void(const CmEvent& event, CmId id)>;
+  using OnHello = std::function<void(Incoming& incoming)>;
   enum class Breadth { everywhere, first_that_works };
 
-  Acceptor(const std::vector<Address>& addresses, Provider provider, Use use, Breadth breadth,
+  // Passes on the requests of our own protocol that have this version and use.
+  static OnRequest greeting_for(Use use, OnHello on_hello);
+
+  Acceptor(const std::vector<Address>& addresses, Provider provider, Breadth breadth,
            OnRequest on_request);
   ~Acceptor();
   Acceptor(const Acceptor&) = delete;

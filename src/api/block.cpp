@@ -38,11 +38,6 @@ struct Blocks {
   std::map<std::pair<const Device*, uint32_t>, Block*> writable_by_key;
 };
 
-bool contains(std::span<const std::byte> whole, uintptr_t address, size_t size) {
-  const uintptr_t offset = address - reinterpret_cast<uintptr_t>(whole.data());
-  return offset <= whole.size() && size <= whole.size() - offset;
-}
-
 }  // namespace
 
 Pages::Pages(size_t size, Kind kind) {

@@ -1,5 +1,7 @@
 #include "api/device.hpp"
 
+#include <algorithm>
+
 #include "api/block.hpp"
 
 namespace farwire::detail {
@@ -7,6 +9,7 @@ namespace {
 
 // That of siw, which unlike an adapter needs no remote rights for the target of a Read.
 constexpr uint32_t siw_vendor = 0x626d74;
+constexpr uint8_t most_retries = 7;
 
 struct Stacks {
   std::mutex lock;
@@ -26,6 +29,19 @@ Provider provider_from_environment() {
 }
 
 }  // namespace
+
+std::string cause_of(ibv_wc_status status) {
+  switch (status) {
+    case IBV_WC_WR_FLUSH_ERR: return "the peer has died, or has broken the connection";
+    case IBV_WC_RETRY_EXC_ERR: return "the peer has died, or does not answer";
+    case IBV_WC_REM_ACCESS_ERR: return "the peer refused an access; its region may be gone";
+    case IBV_WC_REM_INV_REQ_ERR: return "the peer refused a message as too long, or a key";
+    case IBV_WC_LOC_LEN_ERR: return "the peer sent a message that was longer than its receive";
+    case IBV_WC_LOC_PROT_ERR: return "a local buffer went away while it was in use";
+    case IBV_WC_RNR_RETRY_EXC_ERR: return "the peer had no receive posted";
+    default: return fmt::format("a request failed with status {} of verbs", int{status});
+  }
+}
 
 void DestroyId::operator()(rdma_cm_id* id) const {
   if (id->qp != nullptr) calls->rdma_destroy_qp(id);
@@ -83,18 +99,50 @@ Route Device::route(const Address& local, const Address& peer) const {
   return route;
 }
 
-Registration Device::try_register(std::span<const std::byte> memory, unsigned access) const {
+bool Device::has_windows() const {
+  constexpr unsigned type_2 = IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+  return (limits_.device_cap_flags & type_2) != 0;
+}
+
+bool Device::can_invalidate() const {
+  return (limits_.device_cap_flags & IBV_DEVICE_MEM_MGT_EXTENSIONS) != 0;
+}
+
+rdma_conn_param Device::terms(std::span<const std::byte> private_data) const {
+  const auto reads = [](int limit) {
+    return static_cast<uint8_t>(std::min<int>(limit, most_reads));
+  };
+  return {.private_data = private_data.empty() ? nullptr : private_data.data(),
+          .private_data_len = static_cast<uint8_t>(private_data.size()),
+          .responder_resources = reads(limits_.max_qp_rd_atom),
+          .initiator_depth = reads(limits_.max_qp_init_rd_atom),
+          .retry_count = most_retries,
+          .rnr_retry_count = most_retries};
+}
+
+// A request is given up after eight waits of 4.096 us times two to some power. iWARP has no such
+// option, and needs none.
+void Device::set_peer_timeout(rdma_cm_id& id, Timeout peer_timeout) const {
+  const auto units = static_cast<uint64_t>(peer_timeout / (most_retries + 1) / 4096ns);
+  auto power = static_cast<uint8_t>(std::clamp(static_cast<int>(std::bit_width(units)) - 1, 1, 31));
+  calls_.rdma_set_option(&id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &power, sizeof power);
+}
+
+Registration Device::try_register(std::span<const std::byte> memory, unsigned access,
+                                  ibv_pd* domain) const {
+  if (domain == nullptr) domain = domain_;
   auto* start = const_cast<std::byte*>(memory.data());
   const auto address = reinterpret_cast<uintptr_t>(start);
   // iWARP places the answer to a Read as it would a Write.
   if (is_foreign_iwarp() && access == IBV_ACCESS_LOCAL_WRITE && limits_.vendor_id != siw_vendor) {
     access |= IBV_ACCESS_REMOTE_WRITE;
   }
-  return {calls_.ibv_reg_mr_iova2(domain_, start, memory.size(), address, access), {&calls_}};
+  return {calls_.ibv_reg_mr_iova2(domain, start, memory.size(), address, access), {&calls_}};
 }
 
-Registration Device::register_memory(std::span<const std::byte> memory, unsigned access) const {
-  Registration region = try_register(memory, access);
+Registration Device::register_memory(std::span<const std::byte> memory, unsigned access,
+                                     ibv_pd* domain) const {
+  Registration region = try_register(memory, access, domain);
   if (region) return region;
   const int code = errno;
   const bool may_be_limit = !is_builtin_ && (code == ENOMEM || code == EPERM);

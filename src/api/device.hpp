@@ -15,6 +15,18 @@ namespace farwire::detail {
 
 class Stack;
 
+// Every provider can move this much in one request.
+inline constexpr size_t largest_request = size_t{1} << 30;
+inline constexpr uint8_t most_reads = 16;
+inline constexpr int resolve_milliseconds = 2000;
+
+// Why a connection was not made, or has ended.
+inline constexpr std::string_view nothing_answers =
+    "nothing answers: nobody listens on that host with the same wire, or the host is down or "
+    "behind a firewall";
+inline constexpr std::string_view not_rdma = "what listens there broke off, or does not speak RDMA";
+std::string cause_of(ibv_wc_status status);
+
 // A copy, so that no event is ever left to be acknowledged.
 struct CmEvent {
   Stack* stack;
@@ -58,11 +70,19 @@ class Device {
   // Linux's siw reports no solicited events and has no time limit for a silent peer. An iWARP
   // adapter may place Writes out of order.
   bool is_foreign_iwarp() const { return !is_builtin_ && is_iwarp(); }
+  bool has_windows() const;
+  bool can_invalidate() const;
   Route route(const Address& local, const Address& peer) const;
 
-  // Null on failure, with errno.
-  Registration try_register(std::span<const std::byte> memory, unsigned access) const;
-  Registration register_memory(std::span<const std::byte> memory, unsigned access) const;
+  // For rdma_connect and rdma_accept. It refers to `private_data`.
+  rdma_conn_param terms(std::span<const std::byte> private_data) const;
+  void set_peer_timeout(rdma_cm_id& id, Timeout peer_timeout) const;
+
+  // In domain() unless another is given. The first returns null on failure, with errno.
+  Registration try_register(std::span<const std::byte> memory, unsigned access,
+                            ibv_pd* domain = nullptr) const;
+  Registration register_memory(std::span<const std::byte> memory, unsigned access,
+                               ibv_pd* domain = nullptr) const;
 
  private:
   bool is_iwarp() const { return context_->device->transport_type == IBV_TRANSPORT_IWARP; }

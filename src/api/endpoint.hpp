@@ -23,13 +23,6 @@ struct Endpoint final : Hub::Observer {
   bool owns_hub;
 };
 
-// A child of fork() keeps for good what it has inherited.
-template <class Pointer>
-void abandon(Pointer pointer) {
-  static std::atomic<void*> kept;  // Leak checkers follow it.
-  kept = new std::pair(std::move(pointer), kept.load());
-}
-
 Connection connect(const std::vector<Address>& addresses, const Options& options,
                    const Greeting& greeting);
 Listener listen(const std::vector<Address>& addresses, const Options& options,

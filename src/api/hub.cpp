@@ -24,14 +24,8 @@ void futex(std::atomic<uint32_t>& word, int operation, uint32_t value, const tim
 
 }  // namespace
 
-void Hub::check(const Options& options) {
-  if (options.peer_timeout < 1ms) {
-    fail(Errc::invalid_argument, "Options::peer_timeout must be at least a millisecond");
-  }
-}
-
 std::shared_ptr<Hub> Hub::create(const Options& options, size_t most_links) {
-  check(options);
+  check_options(options);
   auto hub = std::make_shared<Hub>(options, most_links);
   hub->token_ = Service::get().subscribe([weak = hub->weak_from_this()](const CmEvent*) {
     if (const auto self = weak.lock()) self->take_turn();

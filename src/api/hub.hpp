@@ -52,7 +52,6 @@ class Hub : public std::enable_shared_from_this<Hub> {
 
   enum class Handlers { stay, run };
 
-  static void check(const Options& options);
   // `most_links` sizes the CQs.
   static std::shared_ptr<Hub> create(const Options& options, size_t most_links);
   Hub(const Options& options, size_t most_links);

@@ -2,19 +2,6 @@
 #include "api/link.hpp"
 
 namespace farwire::detail {
-namespace {
-
-std::string cause_of(ibv_wc_status status) {
-  switch (status) {
-    case IBV_WC_WR_FLUSH_ERR: return "the peer has died, or has broken the connection";
-    case IBV_WC_RETRY_EXC_ERR: return "the peer has died, or does not answer";
-    case IBV_WC_REM_ACCESS_ERR: return "the peer refused an access; its region may be gone";
-    case IBV_WC_LOC_PROT_ERR: return "a local buffer went away while it was in use";
-    default: return fmt::format("a request failed with status {} of verbs", int{status});
-  }
-}
-
-}  // namespace
 
 void Link::reset() {
   release();

@@ -7,16 +7,7 @@
 namespace farwire::detail {
 namespace {
 
-constexpr int resolve_milliseconds = 2000;
-constexpr uint8_t most_retries = 7;
-constexpr int most_reads = 16;
 constexpr size_t receive_bytes = receive_slots * slot_size;
-
-// A request is given up after eight waits of 4.096 us times two to this power.
-uint8_t ack_timeout_for(Timeout peer_timeout) {
-  const auto units = static_cast<uint64_t>(peer_timeout / (most_retries + 1) / 4096ns);
-  return static_cast<uint8_t>(std::clamp<int>(static_cast<int>(std::bit_width(units)) - 1, 1, 31));
-}
 
 std::string_view name_of(Use use) {
   switch (use) {
@@ -119,9 +110,7 @@ void Link::create_qp(Stack& stack) {
   seat_ = hub_.take_seat(*this, *device_);
   buffers_.emplace(receive_bytes + SendQueue::staging_size, Pages::Kind::ordinary);
   registration_ = device_->register_memory(buffers_->bytes(), IBV_ACCESS_LOCAL_WRITE);
-  // iWARP has no such option, and needs none.
-  uint8_t ack_timeout = ack_timeout_for(hub_.options().peer_timeout);
-  calls.rdma_set_option(id_.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &ack_timeout, 1);
+  device_->set_peer_timeout(*id_, hub_.options().peer_timeout);
 
   // No verb tells how much a device can send inline.
   for (const uint32_t inline_size : {SendQueue::largest_inline, 64U, 32U, 0U}) {
@@ -142,17 +131,11 @@ void Link::create_qp(Stack& stack) {
 }
 
 rdma_conn_param Link::terms(Hello& hello) const {
-  const ibv_device_attr& limits = device_->limits();
-  hello.has_atomics = limits.atomic_cap != IBV_ATOMIC_NONE ? 1 : 0;
+  hello.has_atomics = device_->limits().atomic_cap != IBV_ATOMIC_NONE ? 1 : 0;
   hello.owner = device_->owner();
   hello.probe_key = device_->probe().rkey;
   hello.probe_address = reinterpret_cast<uintptr_t>(device_->probe().addr);
-  return {.private_data = &hello,
-          .private_data_len = sizeof hello,
-          .responder_resources = static_cast<uint8_t>(std::min(limits.max_qp_rd_atom, most_reads)),
-          .initiator_depth = static_cast<uint8_t>(std::min(limits.max_qp_init_rd_atom, most_reads)),
-          .retry_count = most_retries,
-          .rnr_retry_count = most_retries};
+  return device_->terms(Bytes(hello));
 }
 
 void Link::accept(Incoming& incoming, const Greeting& greeting) {
@@ -224,13 +207,9 @@ void Link::on_dial_event(const CmEvent& event) {
     case RDMA_CM_EVENT_ADDR_ERROR:
     case RDMA_CM_EVENT_ROUTE_ERROR:
       return give_up_way(Errc::unreachable, "no provider has a route to it");
-    case RDMA_CM_EVENT_UNREACHABLE:
-      return give_up_way(Errc::unreachable,
-                         "nothing answers: nobody listens on that host with the same wire, or "
-                         "the host is down or behind a firewall");
+    case RDMA_CM_EVENT_UNREACHABLE: return give_up_way(Errc::unreachable, nothing_answers);
     case RDMA_CM_EVENT_ADDR_CHANGE: return;
-    default:
-      return give_up_way(Errc::protocol, "what listens there broke off, or does not speak RDMA");
+    default: return give_up_way(Errc::protocol, not_rdma);
   }
 }
 

@@ -6,8 +6,6 @@
 namespace farwire::detail {
 namespace {
 
-// Every provider can move this much in one request.
-constexpr size_t largest_request = size_t{1} << 30;
 // Copying less than this is quicker than looking for a region that holds it,
 constexpr size_t worth_a_search = 512;
 // and copying less than this is quicker than registering it.

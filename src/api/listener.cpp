@@ -16,12 +16,13 @@ class Backlog final : public Hub::Observer, public std::enable_shared_from_this<
       : options_(options), greeting_(greeting) {}
 
   void start(const std::vector<Address>& addresses) {
-    Hub::check(options_);
-    const auto weak = weak_from_this();
-    acceptor_ = std::make_unique<Acceptor>(addresses, options_.provider, greeting_.hello.use,
-                                           Acceptor::Breadth::everywhere, [weak](Incoming& it) {
-                                             if (const auto self = weak.lock()) self->take(it);
-                                           });
+    check_options(options_);
+    const auto on_hello = [weak = weak_from_this()](Incoming& incoming) {
+      if (const auto self = weak.lock()) self->take(incoming);
+    };
+    acceptor_ =
+        std::make_unique<Acceptor>(addresses, options_.provider, Acceptor::Breadth::everywhere,
+                                   Acceptor::greeting_for(greeting_.hello.use, on_hello));
     port_ = acceptor_->address().port();
   }
 
@@ -153,13 +154,7 @@ void Listener::close() noexcept {
   if (backlog_ && !backlog_->is_inherited()) backlog_->close();
 }
 
-detail::Backlog& Listener::backlog() const {
-  if (!backlog_ || backlog_->is_inherited()) {
-    detail::fail(Errc::invalid_argument,
-                 "this Listener is empty, was moved from, or belongs to the parent process");
-  }
-  return *backlog_;
-}
+detail::Backlog& Listener::backlog() const { return detail::usable(backlog_, "Listener"); }
 
 Connection Listener::accept(Timeout timeout) {
   auto connection = backlog().accept(detail::after(timeout));

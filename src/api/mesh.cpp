@@ -18,8 +18,9 @@ Mesh::Mesh(Hub& hub, Use use, uint64_t set, int self, int size, const std::vecto
     incoming.verdict = Verdict::busy;
     if (alive->is_observed()) take(incoming);
   };
-  acceptor_ = std::make_unique<Acceptor>(own, hub.options().provider, use,
-                                         Acceptor::Breadth::first_that_works, on_request);
+  acceptor_ =
+      std::make_unique<Acceptor>(own, hub.options().provider, Acceptor::Breadth::first_that_works,
+                                 Acceptor::greeting_for(use, on_request));
   device_ = &acceptor_->device();
 }
 

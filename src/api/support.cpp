@@ -89,6 +89,12 @@ uint64_t random_word() {
   return uint64_t{device()} << 32 | device();
 }
 
+void check_options(const Options& options) {
+  if (options.peer_timeout < 1ms) {
+    fail(Errc::invalid_argument, "Options::peer_timeout must be at least a millisecond");
+  }
+}
+
 std::atomic<unsigned> Ancestry::forks{0};
 
 Ancestry::Ancestry() {

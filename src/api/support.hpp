@@ -12,6 +12,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "farwire/error.hpp"
 #include "farwire/options.hpp"
@@ -57,6 +58,12 @@ std::string lower_case(std::string_view text);
 std::string_view variable(const char* name);
 std::optional<uint64_t> parse_number(std::string_view text, uint64_t largest);
 uint64_t random_word();
+void check_options(const Options& options);
+
+inline bool contains(std::span<const std::byte> whole, uintptr_t address, size_t size) {
+  const uintptr_t offset = address - reinterpret_cast<uintptr_t>(whole.data());
+  return offset <= whole.size() && size <= whole.size() - offset;
+}
 
 // Objects that a child of fork() has inherited are its parent's, and it must leave them alone.
 class Ancestry {
@@ -68,6 +75,23 @@ class Ancestry {
   static std::atomic<unsigned> forks;
   unsigned generation_;
 };
+
+// A child of fork() keeps for good what it has inherited.
+template <class Pointer>
+void abandon(Pointer pointer) {
+  static std::atomic<void*> kept;  // Leak checkers follow it.
+  kept = new std::pair(std::move(pointer), kept.load());
+}
+
+// What a public object holds.
+template <class Pointer>
+auto& usable(const Pointer& pointer, std::string_view type) {
+  if (!pointer || pointer->is_inherited()) {
+    fail(Errc::invalid_argument,
+         "this {} is empty, was moved from, or belongs to the parent process", type);
+  }
+  return *pointer;
+}
 
 // The one T of this process. It is never destroyed, since the library's thread outlives main().
 template <class T>
