@@ -19,12 +19,12 @@ import matches
 import resources
 import roce
 import speed
+import storage
 from running import Machine
 
 ROOT = Path(__file__).resolve().parents[2]
-ROWS = [
-    name for table in (speed, roce, iwarp, ecosystem, checking, api, resources) for name in table.ROWS
-]
+TABLES = (speed, roce, iwarp, ecosystem, checking, api, storage, resources)
+ROWS = [name for table in TABLES for name in table.ROWS]
 TIERS = ["auto", "map", "copy", "ring"]
 
 
@@ -87,6 +87,8 @@ def main() -> int:
             complete &= matches.report(machine, title, chosen, options.rounds)
     if names := [name for name in options.rows if name in api.ROWS]:
         complete &= api.report(machine, names, options.rounds)
+    if names := [name for name in options.rows if name in storage.ROWS]:
+        complete &= storage.report(machine, names, options.rounds)
     if names := [name for name in options.rows if name in resources.ROWS]:
         complete &= resources.report(machine, names, options.rounds)
     return 0 if complete else 1

@@ -34,6 +34,14 @@ class Process:
         self.stderr.seek(0)
         return Failed(f"{shlex.join(self.command)}: {problem}\n{self.stderr.read()}".strip())
 
+    def await_words(self, words: str) -> None:
+        """On its standard error."""
+        deadline = time.monotonic() + TIME_LIMIT_SECONDS
+        while words.encode() not in os.pread(self.stderr.fileno(), 1 << 20, 0):
+            if self.handle.poll() is not None or time.monotonic() > deadline:
+                raise self.failure(f"never said '{words}'")
+            time.sleep(0.005)
+
     def finish(self) -> str:
         """Waits for a clean exit and returns the standard output."""
         try:

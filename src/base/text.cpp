@@ -28,6 +28,18 @@ std::optional<uint64_t> count_from(std::string_view text) {
   return error == std::errc{} && stop == text.end() ? std::optional(count) : std::nullopt;
 }
 
+std::optional<uint64_t> size_from(std::string_view text) {
+  constexpr std::array<std::string_view, 11> units{"k", "kb", "kib", "m", "mb", "mib",
+                                                   "g", "gb", "gib", "",  "b"};
+  double number = 0;
+  const auto [stop, error] = std::from_chars(text.begin(), text.end(), number);
+  const auto* unit = std::ranges::find(units, lower_case(trimmed({stop, text.end()})));
+  if (error != std::errc{} || unit == units.end()) return std::nullopt;
+  const auto power = static_cast<int>((unit - units.begin()) / 3 + 1) % 4;
+  const double bytes = std::ldexp(number, 10 * power);
+  return bytes >= 0 && bytes < 0x1p63 ? std::optional(static_cast<uint64_t>(bytes)) : std::nullopt;
+}
+
 std::optional<Duration> duration_from(std::string_view text, Duration bare) {
   using Unit = std::pair<std::string_view, Duration>;
   const auto units = std::to_array<Unit>({{"", bare},

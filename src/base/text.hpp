@@ -15,6 +15,8 @@ std::string lower_case(std::string_view text);
 
 // Decimal, with nothing after it.
 std::optional<uint64_t> count_from(std::string_view text);
+// Bytes, as in "4096", "64k" or "1.5 MiB". K, M and G are powers of 1,024 however they are spelt.
+std::optional<uint64_t> size_from(std::string_view text);
 // A number and a unit, as in "30s" or "1.5 MS". A number alone has the unit `bare`, unless that is
 // zero. At most a day.
 std::optional<Duration> duration_from(std::string_view text, Duration bare = {});

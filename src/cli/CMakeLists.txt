@@ -14,16 +14,26 @@ install(TARGETS farwire_cli RUNTIME DESTINATION bin)
 # Optimising CLI11 is the slowest step of the whole build.
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
+# farwire_helper(TARGET NAME SOURCE...)
+# A program on the C++ API that the launcher replaces itself with.
+function(farwire_helper target name)
+  add_executable(${target} host_port.cpp ${ARGN})
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} INSTALL_RPATH "$ORIGIN/.."
+                        RUNTIME_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+  target_link_libraries(${target} PRIVATE farwire farwire_base)
+  farwire_cold_code(${target})
+  install(TARGETS ${target} RUNTIME DESTINATION ${FARWIRE_PRIVATE_LIBDIR})
+endfunction()
+
+farwire_helper(farwire_gateway farwire-nfs-gateway gateway/main.cpp)
+target_link_libraries(farwire_gateway PRIVATE farwire_nfs)
+
 if(FARWIRE_SANITIZE)
   return()  # No test of those builds runs `farwire bench`.
 endif()
 # It starts sooner, and whatever C++ library the user's LD_LIBRARY_PATH leads to.
 target_link_options(farwire_cli PRIVATE -static-libstdc++)
 
-add_executable(farwire_bench bench/main.cpp bench/stream.cpp bench/tables.cpp bench/trials.cpp)
-set_target_properties(farwire_bench PROPERTIES OUTPUT_NAME farwire-bench
-                      RUNTIME_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}
-                      INSTALL_RPATH "$ORIGIN/..")
-target_link_libraries(farwire_bench PRIVATE farwire farwire_base nlohmann_json::nlohmann_json)
-farwire_cold_code(farwire_bench)
-install(TARGETS farwire_bench RUNTIME DESTINATION ${FARWIRE_PRIVATE_LIBDIR})
+farwire_helper(farwire_bench farwire-bench bench/main.cpp bench/stream.cpp bench/tables.cpp
+               bench/trials.cpp)
+target_link_libraries(farwire_bench PRIVATE nlohmann_json::nlohmann_json)

@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "base/text.hpp"
+#include "cli/gateway/options.hpp"
 
 namespace farwire::cli {
 namespace {
@@ -24,6 +25,7 @@ constexpr auto subcommands = std::to_array<Subcommand>({
      "Say what this machine or the path to another allows, and how to mend it"},
     {"stat", Action::stat, "Show the counters of the processes that have the device open"},
     {"bench", Action::bench, "Measure each wire beside TCP, on this host or between two"},
+    {"nfs-gateway", Action::gateway, "Serve NFS over RDMA, in front of a server that speaks TCP"},
 });
 
 bool takes_value(std::string_view argument) {
@@ -51,14 +53,36 @@ Parts split_off_command(std::span<char*> arguments) {
   return {arguments, {}};
 }
 
+CLI::Option* add_option(CLI::App& command, const char* name, const char* variable,
+                        const char* value_name, const char* help) {
+  const std::string text = fmt::format("{} [{}]", help, variable);
+  if (value_name == nullptr) return command.add_flag(name, text)->take_last();
+  return command.add_option(name, CLI::callback_t{}, text)->type_name(value_name)->take_last();
+}
+
 void add_settings(CLI::App& command) {
   for (const SettingOption& setting : setting_options()) {
-    const std::string help = fmt::format("{} [{}]", setting.help, setting.variable);
-    CLI::Option* option = setting.value_name == nullptr
-                              ? command.add_flag(setting.option, help)
-                              : command.add_option(setting.option, CLI::callback_t{}, help)
-                                    ->type_name(setting.value_name);
-    option->take_last();
+    add_option(command, setting.option, setting.variable, setting.value_name, setting.help);
+  }
+}
+
+void add_gateway_options(CLI::App& command) {
+  for (const auto& [name, variable, value_name, help] : gateway::options) {
+    add_option(command, name, variable, value_name, help)->take_all();
+  }
+}
+
+void gather_gateway_options(const CLI::App& command, Request& request) {
+  for (const gateway::Option& option : gateway::options) {
+    const std::vector<std::string>& given = command.get_option(option.name)->results();
+    if (given.empty()) continue;
+    const bool adds_up = option.name == gateway::allow.name;
+    request.options.push_back(
+        {option.variable, adds_up ? fmt::to_string(fmt::join(given, ",")) : given.back()});
+  }
+  // Whoever names a wire means farwire's own, even on a machine that has an adapter.
+  if (request.settings.wire != Wire::automatic && std::getenv("FARWIRE_PROVIDER") == nullptr) {
+    request.options.push_back({"FARWIRE_PROVIDER", "builtin"});
   }
 }
 
@@ -181,6 +205,7 @@ void describe(CLI::App& app, Request& request) {
     } else {
       if (subcommand.action == Action::doctor) add_path_test(command, request);
       if (subcommand.action == Action::bench) add_bench_options(command, request);
+      if (subcommand.action == Action::gateway) add_gateway_options(command);
       if (subcommand.action == Action::run) add_supervision(command);
       add_settings(command);
       command.footer("An option wins over its variable.");
@@ -256,6 +281,7 @@ Result<Request> parse_command_line(std::span<char*> arguments) {
   if (request.action == Action::bench) {
     if (auto checked = check_bench(command, request); !checked) return pass_on(checked);
   }
+  if (request.action == Action::gateway) gather_gateway_options(command, request);
   if (request.action == Action::run && request.command.empty()) {
     return fail(EINVAL, "'run' needs a command, as in 'farwire run -- ibv_devinfo'");
   }

@@ -11,7 +11,7 @@
 
 namespace farwire::cli {
 
-enum class Action { print, run, env, doctor, stat, bench };
+enum class Action { print, run, env, doctor, stat, bench, gateway };
 
 struct Variable {
   std::string name;

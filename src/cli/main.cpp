@@ -29,6 +29,8 @@ enum Status : int {
   not_found = 127
 };
 
+constexpr const char* counter_variable = "FARWIRE_KEEP_COUNTERS";
+
 Status complain(const Error& error, Status status) {
   std::fprintf(stderr, "farwire: %s\n", printable(error.cause).c_str());
   return status;
@@ -56,7 +58,7 @@ Result<Variable> prepare_counter_folder(const std::string& folder) {
     error.assign(errno, std::generic_category());
   if (error)
     return fail(error.value(), "cannot keep counters in '{}': {}", folder, error.message());
-  return Variable{"FARWIRE_KEEP_COUNTERS", path};
+  return Variable{counter_variable, path};
 }
 
 // A capture that cannot be written is no reason not to run. An outer launcher may have begun it.
@@ -106,31 +108,34 @@ Status execute(std::span<char*> command, const std::vector<Variable>& variables)
   return complain(error, error.code == ENOENT ? not_found : cannot_execute);
 }
 
-Status launch(const Request& request) {
-  if (const auto checked = check_interface(request.settings).and_then([&] {
-        return check_faults(request.settings);
-      });
-      !checked) {
-    return complain(checked.error(), bad_usage);
-  }
-  const auto folder = find_libraries();
-  if (!folder) return complain(folder.error(), failure);
-  std::vector<Variable> variables = loader_variables(*folder);
-  variables.insert(variables.end(), request.options.begin(), request.options.end());
+// The variables that pass the options on. Their files and folders are made ready.
+Result<std::vector<Variable>> prepare_options(const Request& request) {
+  if (auto checked = check_interface(request.settings); !checked) return pass_on(checked);
+  std::vector<Variable> variables = request.options;
   const auto replace = [&](const Variable& variable) {
     std::erase_if(variables, [&](const Variable& given) { return given.name == variable.name; });
     variables.push_back(variable);
   };
   if (!request.settings.capture.empty()) replace(prepare_capture(request));
-  std::string counter_folder;
   if (!request.settings.counter_folder.empty()) {
-    const auto prepared = prepare_counter_folder(request.settings.counter_folder);
-    if (!prepared) return complain(prepared.error(), bad_usage);
+    auto prepared = prepare_counter_folder(request.settings.counter_folder);
+    if (!prepared) return pass_on(prepared);
     replace(*prepared);
-    counter_folder = prepared->value;
   }
+  return variables;
+}
+
+Status launch(const Request& request) {
+  const auto options =
+      check_faults(request.settings).and_then([&] { return prepare_options(request); });
+  if (!options) return complain(options.error(), bad_usage);
+  const auto folder = find_libraries();
+  if (!folder) return complain(folder.error(), failure);
+  std::vector<Variable> variables = loader_variables(*folder);
+  variables.insert(variables.end(), options->begin(), options->end());
   if (request.supervision.is_wanted()) {
-    const auto status = supervise(request.supervision, counter_folder,
+    const auto kept = std::ranges::find(variables, counter_variable, &Variable::name);
+    const auto status = supervise(request.supervision, kept != variables.end() ? kept->value : "",
                                   [&] { return execute(request.command, variables); });
     return status ? static_cast<Status>(*status) : complain(status.error(), bad_usage);
   }
@@ -141,23 +146,26 @@ Status launch(const Request& request) {
   return print(script);
 }
 
-Status start_bench(const Request& request) {
-  if (const auto checked = check_interface(request.settings); !checked) {
-    return complain(checked.error(), bad_usage);
-  }
+// Without the drop-in libraries, so that it sees real devices too.
+Status start_helper(const Request& request, std::vector<std::string> words) {
+  const auto options = prepare_options(request);
+  if (!options) return complain(options.error(), bad_usage);
   const auto folder = find_libraries();
   if (!folder) return complain(folder.error(), failure);
-  const char* const measuring = request.peer ? "connect" : "local";
-  std::vector<std::string> words{*folder + "/farwire-bench",
-                                 request.listen ? "listen" : measuring,
-                                 request.peer.value_or(request.listen_address),
-                                 std::to_string(request.trial_seconds),
-                                 request.json ? "json" : "table",
-                                 std::string(name_of(request.settings.wire))};
+  words.front().insert(0, *folder + "/");
   std::vector<char*> command;
   for (std::string& word : words) command.push_back(word.data());
   command.push_back(nullptr);
-  return execute(command, request.options);
+  return execute(command, *options);
+}
+
+Status start_bench(const Request& request) {
+  const char* const measuring = request.peer ? "connect" : "local";
+  return start_helper(
+      request,
+      {"farwire-bench", request.listen ? "listen" : measuring,
+       request.peer.value_or(request.listen_address), std::to_string(request.trial_seconds),
+       request.json ? "json" : "table", std::string(name_of(request.settings.wire))});
 }
 
 Status present(const Report& report) {
@@ -225,6 +233,7 @@ Status serve(const Request& request) {
                                             : present(diagnose(request.settings));
     case Action::stat: return show_counters(request);
     case Action::bench: return start_bench(request);
+    case Action::gateway: return start_helper(request, {"farwire-nfs-gateway"});
   }
   return failure;
 }

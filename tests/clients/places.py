@@ -43,9 +43,9 @@ def built(program):
     return PROGRAMS / program
 
 
-def kept_counters(folder):
+def kept_counters(folder, launcher=FARWIRE):
     """What the processes that left counters in `folder` did: (wire, operation, unit) to a sum."""
-    output = launch([FARWIRE, "stat", "--json", "--from", folder]).stdout
+    output = launch([launcher, "stat", "--json", "--from", folder]).stdout
     processes = json.loads(output)["processes"]
     sums = Counter()
     for process in processes:

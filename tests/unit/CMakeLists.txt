@@ -1,5 +1,11 @@
 find_package(rapidcheck REQUIRED)
 
+add_library(captures INTERFACE)
+target_include_directories(captures INTERFACE support)
+target_compile_definitions(captures
+  INTERFACE FARWIRE_CAPTURES="${PROJECT_SOURCE_DIR}/../shared/captures")
+target_link_libraries(captures INTERFACE farwire_wire)
+
 # farwire_unit_test(NAME [ONE_THREAD] SOURCES file... LIBRARIES target...)
 function(farwire_unit_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "ONE_THREAD" "" "SOURCES;LIBRARIES")
@@ -8,10 +14,7 @@ function(farwire_unit_test name)
   endif()
   add_executable(unit-${name} ${arg_SOURCES})
   target_link_libraries(unit-${name} PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main
-                        rapidcheck)
-  target_include_directories(unit-${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests/unit/support)
-  target_compile_definitions(unit-${name}
-    PRIVATE FARWIRE_CAPTURES="${PROJECT_SOURCE_DIR}/../shared/captures")
+                        rapidcheck captures)
   # Optimising the tests takes far longer than it saves.
   target_compile_options(unit-${name} PRIVATE -O0)
   add_test(NAME unit.${name} COMMAND unit-${name})
@@ -27,6 +30,7 @@ add_subdirectory(cm)
 add_subdirectory(engine)
 add_subdirectory(iwarp)
 add_subdirectory(launcher)
+add_subdirectory(nfs)
 add_subdirectory(pages)
 add_subdirectory(roce_engine)
 add_subdirectory(roce_udp)

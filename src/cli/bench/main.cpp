@@ -23,6 +23,11 @@ namespace {
 
 void say(const std::string& line) { std::fprintf(stderr, "%s\n", printable(line).c_str()); }
 
+// The port after it is used too.
+HostPort place_from(std::string_view address) {
+  return HostPort::parse(address, default_port, UINT16_MAX - 1);
+}
+
 // A process that ends with this object, or with its parent.
 class Worker {
  public:
@@ -154,7 +159,7 @@ int run(std::string_view mode, const std::string& address, Seconds each, bool as
         std::string_view wire) {
   constexpr int listener_seconds = 300;
   if (mode == "listen") {
-    const Stream listener = Stream::listen(HostPort::parse(address));
+    const Stream listener = Stream::listen(place_from(address));
     say(fmt::format("Waiting on port {} for 'farwire bench --connect'", listener.local().port));
     serve(listener.accept(listener_seconds), false, {});
     return 0;
@@ -169,7 +174,7 @@ int run(std::string_view mode, const std::string& address, Seconds each, bool as
     place = listener.local();
     server.emplace([&] { serve(listener.accept(listener_seconds), true, adapter); });
   } else {
-    place = HostPort::parse(address);
+    place = place_from(address);
   }
   const Stream control = Stream::connect(place);
   const auto contenders =

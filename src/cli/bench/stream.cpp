@@ -12,8 +12,6 @@
 #include <memory>
 #include <system_error>
 
-#include "cli/bench/plan.hpp"
-
 namespace farwire::cli::bench {
 namespace {
 
@@ -53,32 +51,6 @@ void set_option(int descriptor, int level, int name, Value value) {
 }
 
 }  // namespace
-
-HostPort HostPort::parse(const std::string& text) {
-  HostPort place{text, std::string(default_port)};
-  const size_t colon = text.rfind(':');
-  const auto is_number = [](const std::string& it) {
-    return !it.empty() && it.find_first_not_of("0123456789") == std::string::npos;
-  };
-  if (is_number(text)) {
-    place = {"", text};
-  } else if (colon != std::string::npos && (colon == text.find(':') || text[colon - 1] == ']')) {
-    place = {text.substr(0, colon), text.substr(colon + 1)};
-  }
-  if (place.host.starts_with('[') && place.host.ends_with(']')) {
-    place.host = place.host.substr(1, place.host.size() - 2);
-  }
-  // The port after it is used too.
-  if (!is_number(place.port) || place.port.size() > 5 || std::stoi(place.port) == 0 ||
-      std::stoi(place.port) >= UINT16_MAX) {
-    throw std::invalid_argument("the port of '" + text + "' is not a number from 1 to 65534");
-  }
-  return place;
-}
-
-std::string HostPort::text() const {
-  return (host.find(':') != std::string::npos ? "[" + host + "]" : host) + ":" + port;
-}
 
 Stream::Stream(int descriptor) : descriptor_(descriptor) {
   set_option(descriptor, IPPROTO_TCP, TCP_NODELAY, 1);

@@ -6,16 +6,9 @@
 #include <string>
 #include <utility>
 
+#include "cli/host_port.hpp"
+
 namespace farwire::cli::bench {
-
-struct HostPort {
-  std::string host;  // Empty for every address.
-  std::string port;
-
-  // "HOST", "HOST:PORT", "[IPV6]:PORT", a bare IPv6 address, ":PORT" or "PORT".
-  static HostPort parse(const std::string& text);
-  std::string text() const;
-};
 
 // A TCP socket. Every failure is an exception, and so is a minute's silence.
 class Stream {

@@ -6,43 +6,12 @@
 #include "captures.hpp"
 #include "transport/iwarp/handshake.hpp"
 #include "transport/iwarp/outbox.hpp"
-#include "wire/fields.hpp"
 
 namespace farwire::iwarp {
 namespace {
 
 using wire::MpaGreeting;
 using wire::Rdmap;
-
-// One direction of a TCP connection.
-struct Flow {
-  uint32_t first_sequence;
-  bool is_clients;
-  std::vector<std::byte> bytes;
-};
-using Ports = std::pair<uint16_t, uint16_t>;
-
-std::map<Ports, Flow> flows_in(const captures::Frames& frames) {
-  std::map<Ports, Flow> flows;
-  for (const std::span<const std::byte> frame : frames) {
-    const auto field = [&](wire::At at) {
-      uint32_t value = 0;
-      wire::FieldReader{frame.subspan(14)}(at, value);
-      return value;
-    };
-    const Ports ports(field({20, 16}), field({22, 16}));
-    const uint32_t sequence = field({24, 32});
-    const bool is_syn = field({33, 1, 6}) != 0;
-    if (is_syn) flows[ports] = {sequence + 1, field({33, 1, 3}) == 0};
-    const auto payload = frame.subspan(14, field({2, 16})).subspan(20 + 4 * field({32, 4}));
-    if (payload.empty()) continue;
-    Flow& flow = flows.at(ports);
-    const size_t offset = sequence - flow.first_sequence;
-    flow.bytes.resize(std::max(flow.bytes.size(), offset + payload.size()));
-    std::ranges::copy(payload, &flow.bytes[offset]);
-  }
-  return flows;
-}
 
 // Takes the greeting from the front of `stream`.
 MpaGreeting take_greeting(MpaGreeting::Kind kind, std::span<const std::byte>& stream) {
@@ -94,7 +63,7 @@ TEST(SiwCaptures, EveryGreetingIsAgreeableAndEveryFpduIsEmittedAsItWasRead) {
   size_t connections = 0;
   for (const auto& [name, frames] : captures::named("siw-")) {
     SCOPED_TRACE(name);
-    const auto flows = flows_in(frames);
+    const auto flows = captures::flows_in(frames);
     for (const auto& [ports, flow] : flows) {
       if (!flow.is_clients) continue;
       std::span<const std::byte> requests = flow.bytes;

@@ -2,6 +2,7 @@
 
 // The traffic of Linux's drivers, which lies outside the project.
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <iterator>
@@ -9,6 +10,8 @@
 #include <span>
 #include <string>
 #include <vector>
+
+#include "wire/fields.hpp"
 
 namespace farwire::captures {
 
@@ -40,6 +43,36 @@ inline std::map<std::string, Frames> named(std::string_view prefix) {
     if (name.starts_with(prefix) && name.ends_with(".pcap")) found[name] = read(entry.path());
   }
   return found;
+}
+
+// One direction of a TCP connection.
+struct Flow {
+  uint32_t first_sequence;
+  bool is_clients;
+  std::vector<std::byte> bytes;
+};
+using Ports = std::pair<uint16_t, uint16_t>;
+
+inline std::map<Ports, Flow> flows_in(const Frames& frames) {
+  std::map<Ports, Flow> flows;
+  for (const std::span<const std::byte> frame : frames) {
+    const auto field = [&](wire::At at) {
+      uint32_t value = 0;
+      wire::FieldReader{frame.subspan(14)}(at, value);
+      return value;
+    };
+    const Ports ports(field({20, 16}), field({22, 16}));
+    const uint32_t sequence = field({24, 32});
+    const bool is_syn = field({33, 1, 6}) != 0;
+    if (is_syn) flows[ports] = {sequence + 1, field({33, 1, 3}) == 0};
+    const auto payload = frame.subspan(14, field({2, 16})).subspan(20 + 4 * field({32, 4}));
+    if (payload.empty()) continue;
+    Flow& flow = flows.at(ports);
+    const size_t offset = sequence - flow.first_sequence;
+    flow.bytes.resize(std::max(flow.bytes.size(), offset + payload.size()));
+    std::ranges::copy(payload, &flow.bytes[offset]);
+  }
+  return flows;
 }
 
 }  // namespace farwire::captures

@@ -1,0 +1,101 @@
+#include "nfs/server.hpp"
+
+#include <netinet/tcp.h>
+#include <poll.h>
+
+#include <array>
+
+namespace farwire::nfs {
+namespace {
+
+[[noreturn]] void throw_errno(int code) { throw std::system_error(code, std::generic_category()); }
+
+Descriptor open_socket(int family) {
+  Descriptor made(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (!made) throw_errno(errno);
+  const auto set = [&](int level, int option, int value) {
+    setsockopt(made.get(), level, option, &value, sizeof value);
+  };
+  set(IPPROTO_TCP, TCP_NODELAY, 1);
+  // A server whose host has gone is noticed within a minute.
+  set(SOL_SOCKET, SO_KEEPALIVE, 1);
+  set(IPPROTO_TCP, TCP_KEEPIDLE, 30);
+  set(IPPROTO_TCP, TCP_KEEPINTVL, 10);
+  set(IPPROTO_TCP, TCP_KEEPCNT, 3);
+  return made;
+}
+
+// From the range that Linux's client uses.
+void bind_reserved_port(const Descriptor& socket, int family) {
+  for (uint16_t port = 1023; port >= 665; --port) {
+    // The port lies in the same place for IPv4, and zeros are the wildcard of both.
+    const sockaddr_in6 any{static_cast<sa_family_t>(family), htons(port)};
+    if (bind(socket.get(), reinterpret_cast<const sockaddr*>(&any), sizeof any) == 0) return;
+    if (errno != EADDRINUSE) break;
+  }
+  throw std::system_error(
+      errno, std::generic_category(),
+      errno == EACCES ? "--reserved-port needs CAP_NET_BIND_SERVICE" : "no reserved port is free");
+}
+
+}  // namespace
+
+Server::Server(Service& service)
+    : service_(service),
+      name_(address_text(service.settings.server_host, service.settings.server_port)) {
+  look_up();
+  if (service.settings.uses_reserved_port) bind_reserved_port(open_socket(AF_INET), AF_INET);
+}
+
+Server::Addresses Server::look_up() const {
+  const Settings& settings = service_.settings;
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
+  addrinfo* list = nullptr;
+  const std::string port = std::to_string(settings.server_port);
+  if (const int error = getaddrinfo(settings.server_host.c_str(), port.c_str(), &hints, &list)) {
+    throw std::runtime_error(
+        fmt::format("cannot resolve '{}': {}", settings.server_host, gai_strerror(error)));
+  }
+  return {list, freeaddrinfo};
+}
+
+Descriptor Server::connect_to(const addrinfo& address) const {
+  constexpr int patience_milliseconds = 5000;
+  Descriptor socket = open_socket(address.ai_family);
+  if (service_.settings.uses_reserved_port) bind_reserved_port(socket, address.ai_family);
+  if (::connect(socket.get(), address.ai_addr, address.ai_addrlen) != 0 && errno != EINPROGRESS) {
+    throw_errno(errno);
+  }
+  std::array<pollfd, 2> sources{{{socket.get(), POLLOUT}, {service_.stop.descriptor(), POLLIN}}};
+  poll(sources.data(), sources.size(), patience_milliseconds);
+  int error = ETIMEDOUT;
+  socklen_t size = sizeof error;
+  if (sources[0].revents != 0) getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &size);
+  if (error != 0) throw_errno(error);
+  return socket;
+}
+
+Descriptor Server::connect() {
+  Descriptor socket;
+  try {
+    const Addresses addresses = look_up();
+    for (const addrinfo* address = addresses.get(); !socket; address = address->ai_next) {
+      try {
+        socket = connect_to(*address);
+      } catch (const std::system_error&) {
+        if (address->ai_next == nullptr) throw;
+      }
+    }
+    if (is_down_.exchange(false)) service_.log.say("the NFS server at {} is back", name_);
+  } catch (const std::runtime_error& error) {
+    if (service_.stop.is_raised()) return socket;
+    ++service_.counters.server_failures;
+    if (!is_down_.exchange(true)) {
+      service_.log.say("the NFS server at {} is down: {}. Clients are refused until it returns",
+                       name_, error.what());
+    }
+  }
+  return socket;
+}
+
+}  // namespace farwire::nfs

@@ -1,0 +1,117 @@
+#include "nfs/subnet.hpp"
+
+#include <arpa/inet.h>
+#include <fmt/core.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netdb.h>
+
+#include <algorithm>
+#include <bit>
+#include <charconv>
+#include <cstring>
+#include <memory>
+
+namespace farwire::nfs {
+namespace {
+
+constexpr unsigned address_bits = 128, ipv4_prefix_bits = 96;
+constexpr size_t ipv4_offset = ipv4_prefix_bits / 8;
+constexpr std::array<uint8_t, 16> ipv4_prefix{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
+
+}  // namespace
+
+Subnet::Subnet(const Bytes& address, unsigned length) : address_(address), length_(length) {
+  for (unsigned bit = length; bit < address_bits; ++bit) {
+    address_[bit / 8] &= static_cast<uint8_t>(~(0x80U >> bit % 8));
+  }
+}
+
+bool Subnet::is_ipv4() const {
+  return std::equal(address_.begin(), address_.begin() + ipv4_offset, ipv4_prefix.begin());
+}
+
+std::optional<Subnet> Subnet::of(const sockaddr* address) {
+  Bytes bytes = ipv4_prefix;
+  if (address != nullptr && address->sa_family == AF_INET) {
+    std::memcpy(&bytes[ipv4_offset], &reinterpret_cast<const sockaddr_in*>(address)->sin_addr, 4);
+  } else if (address != nullptr && address->sa_family == AF_INET6) {
+    std::memcpy(bytes.data(), &reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr, 16);
+  } else {
+    return std::nullopt;
+  }
+  return Subnet(bytes, address_bits);
+}
+
+std::optional<Subnet> Subnet::with_mask(const Subnet& mask) const {
+  Bytes bits = mask.address_;
+  if (is_ipv4()) std::fill_n(bits.begin(), ipv4_offset, 0xff);
+  unsigned length = 0;
+  for (const uint8_t byte : bits) length += static_cast<unsigned>(std::popcount(byte));
+  if (mask.is_ipv4() != is_ipv4() || Subnet(bits, length).address_ != bits) return std::nullopt;
+  return Subnet(address_, length);
+}
+
+std::optional<Subnet> Subnet::parse(std::string_view text) {
+  const size_t slash = text.find('/');
+  std::string host(text.substr(0, slash));
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  Bytes bytes = ipv4_prefix;
+  const bool is_dotted = inet_pton(AF_INET, host.c_str(), &bytes[ipv4_offset]) == 1;
+  if (!is_dotted && inet_pton(AF_INET6, host.c_str(), bytes.data()) != 1) return std::nullopt;
+  const Subnet one(bytes, address_bits);
+  if (slash == std::string_view::npos) return one;
+
+  const std::string_view suffix = text.substr(slash + 1);
+  if (suffix.find('.') != std::string_view::npos && suffix.find('/') == std::string_view::npos) {
+    const auto mask = parse(suffix);
+    return mask ? one.with_mask(*mask) : std::nullopt;
+  }
+  unsigned length = 0;
+  const unsigned implied = is_dotted ? ipv4_prefix_bits : 0;
+  const auto [stop, error] = std::from_chars(suffix.begin(), suffix.end(), length);
+  if (error != std::errc{} || stop != suffix.end() || length > address_bits - implied) {
+    return std::nullopt;
+  }
+  return Subnet(bytes, implied + length);
+}
+
+std::vector<Subnet> Subnet::around(const std::string& host) {
+  const addrinfo hints{.ai_flags = AI_PASSIVE, .ai_socktype = SOCK_STREAM};
+  addrinfo* names = nullptr;
+  ifaddrs* interfaces = nullptr;
+  if (getaddrinfo(host.empty() ? nullptr : host.c_str(), "0", &hints, &names) != 0) return {};
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> own_names(names, freeaddrinfo);
+  if (getifaddrs(&interfaces) != 0) return {};
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> own_interfaces(interfaces, freeifaddrs);
+
+  std::vector<Subnet> found;
+  for (const ifaddrs* entry = interfaces; entry != nullptr; entry = entry->ifa_next) {
+    const auto address = of(entry->ifa_addr), mask = of(entry->ifa_netmask);
+    const auto subnet = address && mask ? address->with_mask(*mask) : std::nullopt;
+    for (const addrinfo* name = names; subnet && name != nullptr; name = name->ai_next) {
+      const Subnet wanted = of(name->ai_addr).value();
+      const bool is_wildcard = wanted.address_ == (subnet->is_ipv4() ? ipv4_prefix : Bytes{});
+      const bool is_loopback = (entry->ifa_flags & IFF_LOOPBACK) != 0;
+      if ((is_wildcard || wanted == address || (is_loopback && subnet->contains(wanted))) &&
+          std::ranges::count(found, *subnet) == 0) {
+        found.push_back(*subnet);
+      }
+    }
+  }
+  return found;
+}
+
+bool Subnet::contains(const Subnet& other) const {
+  return is_ipv4() == other.is_ipv4() && length_ <= other.length_ &&
+         Subnet(other.address_, length_) == *this;
+}
+
+std::string Subnet::text() const {
+  std::array<char, INET6_ADDRSTRLEN> host{};
+  inet_ntop(is_ipv4() ? AF_INET : AF_INET6, &address_[is_ipv4() ? ipv4_offset : 0], host.data(),
+            host.size());
+  return fmt::format("{}/{}", host.data(), length_ - (is_ipv4() ? ipv4_prefix_bits : 0));
+}
+
+}  // namespace farwire::nfs
