@@ -27,6 +27,8 @@ endfunction()
 
 farwire_helper(farwire_gateway farwire-nfs-gateway gateway/main.cpp)
 target_link_libraries(farwire_gateway PRIVATE farwire_nfs)
+install(FILES ${PROJECT_SOURCE_DIR}/packaging/farwire-nfs-gateway.service
+        DESTINATION share/doc/farwire)
 
 if(FARWIRE_SANITIZE)
   return()  # No test of those builds runs `farwire bench`.

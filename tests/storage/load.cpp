@@ -53,7 +53,7 @@ class Channel {
   Channel(bool by_rdma, const std::string& address, size_t lanes) {
     if (by_rdma) rdma_.emplace(address, lanes * lane_size);
     if (!by_rdma) tcp_.emplace(TcpPeer::connect(address));
-    if (!by_rdma) memory_.resize(lanes * lane_size);
+    if (!by_rdma) memory_ = Region<std::byte>(lanes * lane_size);
   }
 
   void start(size_t lane, uint32_t procedure, const XdrWriter& arguments, ByteView data = {}) {
@@ -83,7 +83,7 @@ class Channel {
     }
     // As by RDMA, the data lands in each lane in turn.
     const size_t offset = received_++ * lane_size % memory_.size();
-    const ByteView record = tcp_->read(std::span(memory_).subspan(offset, lane_size));
+    const ByteView record = tcp_->read(memory_.span().subspan(offset, lane_size));
     if (record.empty()) throw std::runtime_error("the server has closed the connection");
     const size_t lane = XdrReader(record).word() & 0xff;
     if (procedure != read) return {lane, {record.begin(), record.end()}};
@@ -98,7 +98,7 @@ class Channel {
  private:
   std::optional<Requester> rdma_;
   std::optional<TcpPeer> tcp_;
-  Data memory_;
+  Region<std::byte> memory_;  // Whole pages, into which some processors copy much faster.
   size_t received_ = 0;
 };
 
