@@ -1,6 +1,7 @@
 #include "core/event_queue.hpp"
 
 #include <fmt/format.h>
+#include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -33,12 +34,13 @@ void EventSignal::add_token() const {
   syscall(SYS_write, fd(), &one, sizeof one);  // write() is a cancellation point.
 }
 
-void EventSignal::remove_token() const {
-  // A waiter may have the token already, and kernels before 5.8 lack RWF_NOWAIT here. Either way
-  // a token is left over, which EventQueue::take passes by.
+// A token that is left over is passed by in EventQueue::take.
+void EventSignal::remove_token(bool has_waiter) const {
   uint64_t token = 0;
   const iovec buffer{&token, sizeof token};
-  preadv2(fd(), &buffer, 1, -1, RWF_NOWAIT);
+  if (preadv2(fd(), &buffer, 1, -1, RWF_NOWAIT) >= 0 || errno == EAGAIN || has_waiter) return;
+  // Before Linux 5.8 an eventfd has no RWF_NOWAIT.
+  if (pollfd readable{fd(), POLLIN}; poll(&readable, 1, 0) == 1) wait_for_token();
 }
 
 bool EventSignal::wait_for_token() const {

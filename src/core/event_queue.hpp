@@ -33,7 +33,8 @@ class EventSignal {
 
   int fd() const { return fd_.get(); }
   void add_token() const;
-  void remove_token() const;
+  // It never blocks, and so can fail if another thread is in wait_for_token().
+  void remove_token(bool has_waiter) const;
   // A plain read(), so O_NONBLOCK, signals, SA_RESTART and cancellation work as programs expect.
   // On failure errno says why.
   bool wait_for_token() const;
@@ -65,7 +66,7 @@ class EventQueue {
 
   // The only call that blocks.
   Result<Event> take() {
-    while (signal_.wait_for_token()) {
+    while (wait_for_token()) {
       const Lock lock(lock_);
       if (entries_.empty()) continue;  // The event was withdrawn.
       Entry entry = std::move(entries_.front());
@@ -85,7 +86,7 @@ class EventQueue {
       if (matches(*entry)) {
         withdrawn.push_back(std::move(*entry));
         entry = entries_.erase(entry);
-        signal_.remove_token();
+        signal_.remove_token(waiters_ != 0);
       } else {
         ++entry;
       }
@@ -97,8 +98,22 @@ class EventQueue {
   }
 
  private:
+  bool wait_for_token() {
+    struct Waiter {  // The wait can be cancelled.
+      ~Waiter() { --count; }
+      std::atomic<int>& count;
+    };
+    {
+      const Lock lock(lock_);
+      ++waiters_;
+    }
+    const Waiter waiter{waiters_};
+    return signal_.wait_for_token();
+  }
+
   EventSignal signal_;
   Mutex lock_;
+  std::atomic<int> waiters_{0};  // It rises only under the lock.
   std::deque<Entry> entries_;
 };
 

@@ -8,15 +8,12 @@
 
 #include <array>
 
+#include "base/old_headers.hpp"
 #include "core/context.hpp"
 #include "host/cross_memory.hpp"
 
 namespace farwire::core {
 namespace {
-
-// MADV_POPULATE_READ and MADV_POPULATE_WRITE, which older headers lack.
-constexpr int populate_for_reading = 22;
-constexpr int populate_for_writing = 23;
 
 Result<host::AddressRange> range_to_prefetch(ProtectionDomain& domain, const ibv_sge& segment,
                                              bool for_writing) {
@@ -86,7 +83,7 @@ Result<> prefetch(ProtectionDomain& domain, ibv_advise_mr_advice advice, uint32_
     // It is only advice, which kernels before 5.14 do not take. A raw call passes memory hooks by.
     if (faults) {
       syscall(SYS_madvise, pages.begin, pages.size(),
-              for_writing ? populate_for_writing : populate_for_reading);
+              for_writing ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
     }
   }
   return {};

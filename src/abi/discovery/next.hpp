@@ -15,10 +15,12 @@
 // clang-format off
 #define FARWIRE_NEXT_FUNCTIONS(X) \
   X(access) X(chdir) X(closedir) X(dirfd) X(euidaccess) X(faccessat) X(fchdir) X(fdopendir) \
-  X(fopen) X(freopen) X(fstat) X(fstatat) X(getcwd) X(getxattr) X(glob, "GLIBC_2.27") \
-  X(lgetxattr) X(listxattr) X(llistxattr) X(lstat) X(open) X(openat) X(opendir) X(readdir) \
-  X(readdir_r) X(readlink) X(readlinkat) X(realpath, "GLIBC_2.3") X(rewinddir) X(scandir) \
-  X(seekdir) X(stat) X(statx) X(telldir)
+  X(fopen) X(freopen) X(getcwd) X(getxattr) X(glob, "GLIBC_2.27") X(lgetxattr) X(listxattr) \
+  X(llistxattr) X(open) X(openat) X(opendir) X(readdir) X(readdir_r) X(readlink) X(readlinkat) \
+  X(realpath, "GLIBC_2.3") X(rewinddir) X(scandir) X(seekdir) X(statx) X(telldir)
+// With the names that these had before glibc 2.33.
+#define FARWIRE_NEXT_STATS(X) \
+  X(stat, __xstat) X(lstat, __lxstat) X(fstat, __fxstat) X(fstatat, __fxstatat)
 // clang-format on
 
 // Exports the extern "C" function `discovery_##function` as `name`. Going by an alias frees the
@@ -39,17 +41,19 @@ class NextSymbol {
   constexpr explicit NextSymbol(const char* name, const char* version = nullptr)
       : name_(name), version_(version) {}
 
+  // Null if there is none.
   void* address() {
-    void* known = address_.load(std::memory_order_relaxed);
-    return known != nullptr ? known : look_up();
+    if (!is_known_.load(std::memory_order_acquire)) look_up();
+    return address_.load(std::memory_order_relaxed);
   }
 
  private:
-  void* look_up();
+  void look_up();
 
   const char* name_;
   const char* version_;
   std::atomic<void*> address_{nullptr};
+  std::atomic<bool> is_known_{false};
 };
 
 template <class Function>
@@ -62,6 +66,29 @@ struct Next : NextSymbol {
   }
 };
 
+// The old form takes the version of `struct stat` first.
+template <class Function>
+class NextStat {
+ public:
+  constexpr NextStat(const char* name, const char* old_name) : modern_(name), old_(old_name) {}
+
+  void* address() { return modern_.address() != nullptr ? modern_.address() : old_.address(); }
+  template <class... Args>
+  int operator()(Args... arguments) {
+    if (modern_.address() != nullptr) return modern_(arguments...);
+#ifdef __x86_64__
+    constexpr int version = 1;
+#else
+    constexpr int version = 0;
+#endif
+    return reinterpret_cast<int (*)(int, Args...)>(old_.address())(version, arguments...);
+  }
+
+ private:
+  Next<Function> modern_;
+  NextSymbol old_;
+};
+
 namespace next {
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
@@ -69,6 +96,9 @@ namespace next {
 #define FARWIRE_DECLARE(name, ...) \
   inline constinit Next<decltype(::name)> name{#name __VA_OPT__(, ) __VA_ARGS__};
 FARWIRE_NEXT_FUNCTIONS(FARWIRE_DECLARE)
+#undef FARWIRE_DECLARE
+#define FARWIRE_DECLARE(name, old) inline constinit NextStat<decltype(::name)> name{#name, #old};
+FARWIRE_NEXT_STATS(FARWIRE_DECLARE)
 #undef FARWIRE_DECLARE
 #pragma GCC diagnostic pop
 }  // namespace next

@@ -9,6 +9,8 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "base/old_headers.hpp"
+
 namespace farwire::roce {
 namespace {
 

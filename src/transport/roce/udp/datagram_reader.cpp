@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "base/bytes.hpp"
+#include "base/old_headers.hpp"
 
 namespace farwire::roce {
 namespace {

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/bytes.hpp"
+#include "base/old_headers.hpp"
 #include "base/sanitizer.hpp"
 #include "wire/icrc.hpp"
 

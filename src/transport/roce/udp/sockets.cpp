@@ -10,6 +10,7 @@
 #include <initializer_list>
 
 #include "base/bytes.hpp"
+#include "base/old_headers.hpp"
 #include "host/ip_address.hpp"
 #include "host/slot.hpp"
 

@@ -211,6 +211,8 @@ class SharedPort final : public UdpPort {
   }
 
   void split(const Datagram& datagram) {
+    // Before Linux 4.20 every IPv6 socket gets a copy of what any other has joined.
+    if (datagram.route.destination.is_multicast()) return;
     const host::SlotNumber steered_for = host::slot_of(destination_qp_of(datagram.bytes));
     std::span<const std::byte> rest = datagram.bytes;
     do {

@@ -43,7 +43,7 @@ std::optional<Company> company_for_moving_back(unsigned engine_threads) {
   if (!status) return Company::threads;
   if (status->has_pinned_pages) return std::nullopt;
   // A program's only thread is its first, which counts even after it has exited.
-  const bool alone = status->threads == engine_threads + 1 && gettid() == getpid();
+  const bool alone = status->threads == engine_threads + 1 && syscall(SYS_gettid) == getpid();
   return alone ? Company::alone : Company::threads;
 }
 

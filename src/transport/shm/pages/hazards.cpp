@@ -75,18 +75,19 @@ bool malloc_is_glibcs() {
   constexpr size_t probe_size = 8192;  // Too large for the per-thread cache.
   void* libc = dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD);
   if (libc == nullptr) return false;
-  const auto statistics = reinterpret_cast<decltype(&mallinfo2)>(dlsym(libc, "mallinfo2"));
+  // Not mallinfo2, which glibc has only since 2.33. The counts wrap, but their difference holds.
+  const auto statistics = reinterpret_cast<struct mallinfo (*)()>(dlsym(libc, "mallinfo"));
   dlclose(libc);
   if (statistics == nullptr) return false;
   const auto bytes_in_use = [statistics] {
     const auto books = statistics();
-    return books.uordblks + books.hblkhd;
+    return static_cast<uint32_t>(books.uordblks) + static_cast<uint32_t>(books.hblkhd);
   };
-  const size_t before = bytes_in_use();
+  const uint32_t before = bytes_in_use();
   void* volatile probe = std::malloc(probe_size);
-  const size_t after = bytes_in_use();
+  const uint32_t after = bytes_in_use();
   std::free(probe);
-  return after >= before + probe_size;
+  return static_cast<int32_t>(after - before) >= int32_t{probe_size};
 }
 
 bool caller_runs_on(AddressRange range) {

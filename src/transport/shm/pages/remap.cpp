@@ -9,6 +9,7 @@
 #include <array>
 
 #include "base/mapping.hpp"
+#include "base/old_headers.hpp"
 #include "host/blocked_signals.hpp"
 #include "transport/shm/pages/hazards.hpp"
 

@@ -8,6 +8,7 @@
 
 #include <optional>
 
+#include "base/old_headers.hpp"
 #include "transport/shm/pages/proc_files.hpp"
 
 namespace farwire::shm {
