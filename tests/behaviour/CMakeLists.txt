@@ -13,6 +13,7 @@ add_executable(behaviour
   harness/iwarp.cpp
   harness/main.cpp
   harness/memory.cpp
+  harness/model.cpp
   harness/owned.cpp
   harness/process.cpp
   harness/raw_peer.cpp
@@ -28,6 +29,7 @@ add_executable(behaviour
   guest_test.cpp
   iwarp_test.cpp
   memory_test.cpp
+  model_test.cpp
   multicast_test.cpp
   on_demand_test.cpp
   one_sided_test.cpp
@@ -48,9 +50,12 @@ target_link_libraries(behaviour PRIVATE GTest::gtest nlohmann_json::nlohmann_jso
                       ${FARWIRE_SYSTEM_VERBS} ${FARWIRE_SYSTEM_RDMACM} ${CMAKE_DL_LIBS})
 
 # farwire_behaviour_test(NAME NETWORK [OPTIONS of the launcher...] [FILTER pattern]
-#                        [ENVIRONMENT NAME=VALUE...])
+#                        [ENVIRONMENT NAME=VALUE...] [WRAPPER program] [LABEL label])
 function(farwire_behaviour_test name network)
-  cmake_parse_arguments(PARSE_ARGV 2 arg "" "FILTER" "OPTIONS;ENVIRONMENT")
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "FILTER;WRAPPER;LABEL" "OPTIONS;ENVIRONMENT")
+  if(NOT arg_LABEL)
+    set(arg_LABEL behaviour)
+  endif()
   set(launcher ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/farwire)
   list(APPEND arg_ENVIRONMENT BEHAVIOUR_LAUNCHER=${launcher})
   if(arg_FILTER)
@@ -62,8 +67,8 @@ function(farwire_behaviour_test name network)
   endif()
   add_test(NAME behaviour.${name}
            COMMAND ${PROJECT_SOURCE_DIR}/scripts/in-namespace ${user} ${network} --
-                   ${launcher} run ${arg_OPTIONS} -- $<TARGET_FILE:behaviour> --gtest_brief=1)
-  set_tests_properties(behaviour.${name} PROPERTIES LABELS behaviour TIMEOUT 600
+                   ${arg_WRAPPER} ${launcher} run ${arg_OPTIONS} -- $<TARGET_FILE:behaviour> --gtest_brief=1)
+  set_tests_properties(behaviour.${name} PROPERTIES LABELS ${arg_LABEL} TIMEOUT 600
                        SKIP_RETURN_CODE 77 ENVIRONMENT "${arg_ENVIRONMENT}")
 endfunction()
 
@@ -82,6 +87,13 @@ if(NOT FARWIRE_SANITIZE)
   set(reliable Loss.*:Write.*:Read.*:Atomic.*:Send.*:Ordering.*:PathMtu.Messages*:CmConnect.The*)
   farwire_behaviour_test(lossy lossy ENVIRONMENT BEHAVIOUR_LOSSY=1
     FILTER ${reliable}-Send.SucceedsIfItsReceiverClosesAtOnce)
+
+  # With what is newer than Linux 4.18 refused. CI runs the groups that reach most of the fallbacks.
+  set(old_kernel WRAPPER $<TARGET_FILE:user-old-kernel>)
+  farwire_behaviour_test(old-kernel veth ${old_kernel}
+    FILTER Model.*:Tier*:*Withdrawn:CmChannel.*:OnDemand.*)
+  farwire_behaviour_test(old-kernel-auto veth ${old_kernel} LABEL long)
+  farwire_behaviour_test(old-kernel-roce veth ${old_kernel} LABEL long OPTIONS --wire roce)
 
   add_test(NAME behaviour.rxe
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/on-rxe ${PROJECT_SOURCE_DIR}/../shared/kernel-peer
