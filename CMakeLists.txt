@@ -1,8 +1,17 @@
 cmake_minimum_required(VERSION 3.25)
 project(farwire VERSION 0.1.0 DESCRIPTION "RDMA for any Linux machine" LANGUAGES C CXX)
 
-option(BUILD_TESTING "Build the tests and benchmarks" ON)
-option(CMAKE_UNITY_BUILD "Compile each target as one file, which takes half the time" ON)
+# Under FetchContent, farwire leaves the other project's settings alone and builds no tests.
+if(PROJECT_IS_TOP_LEVEL)
+  option(BUILD_TESTING "Build the tests and benchmarks" ON)
+  option(CMAKE_UNITY_BUILD "Compile each target as one file, which takes half the time" ON)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  endif()
+else()
+  set(BUILD_TESTING OFF)
+  set(CMAKE_UNITY_BUILD ON)
+endif()
 include(cmake/Toolchain.cmake)
 include(cmake/Layout.cmake)
 
@@ -13,6 +22,7 @@ find_path(FARWIRE_VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)
 find_path(FARWIRE_RDMACM_INCLUDE_DIR rdma/rdma_cma.h REQUIRED)
 
 add_subdirectory(src)
+add_subdirectory(packaging)
 
 if(BUILD_TESTING)
   enable_testing()

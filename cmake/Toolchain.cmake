@@ -1,10 +1,7 @@
 # Compiler settings for every target. CMakePresets.json chooses among the options.
 set(FARWIRE_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
 option(FARWIRE_WERROR "Treat warnings in src/ as errors" OFF)
-
-if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
-  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
-endif()
+option(FARWIRE_SELF_CONTAINED "Carry the C++ library and ISA-L, for systems that lack them" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -18,6 +15,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+
+if(FARWIRE_SELF_CONTAINED)
+  add_link_options(-static-libstdc++ LINKER:--exclude-libs,ALL LINKER:--as-needed)
+endif()
 
 if(FARWIRE_SANITIZE)
   add_compile_options(-fsanitize=${FARWIRE_SANITIZE} -fno-sanitize-recover=all

@@ -8,10 +8,16 @@ add_library(farwire_engine SHARED
   verbs/objects.cpp)
 set_target_properties(farwire_engine PROPERTIES OUTPUT_NAME farwire-engine
                       LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/engine.map)
-target_link_libraries(farwire_engine PRIVATE farwire_device)
+target_link_libraries(farwire_engine PRIVATE farwire_device ${CMAKE_DL_LIBS})
 target_link_options(farwire_engine PRIVATE
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/engine.map)
 farwire_guest_library(farwire_engine)
+if(FARWIRE_SELF_CONTAINED)
+  # In a folder of its own, since the launcher puts the engine's on every program's search path.
+  file(REAL_PATH ${FARWIRE_ISAL_LIBRARY} isal)
+  install(FILES ${isal} DESTINATION ${FARWIRE_PRIVATE_LIBDIR}/carried RENAME libisal.so.2)
+  set_target_properties(farwire_engine PROPERTIES INSTALL_RPATH "$ORIGIN/carried")
+endif()
 
 # The data path crosses several files for each message.
 include(CheckIPOSupported)

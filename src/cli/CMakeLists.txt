@@ -5,11 +5,13 @@ add_executable(farwire_cli
   command_line.cpp doctor.cpp environment.cpp main.cpp probes.cpp report.cpp stat.cpp
   supervisor.cpp
   path/examination.cpp path/listener.cpp path/message.cpp path/prober.cpp path/socket.cpp)
-set_target_properties(farwire_cli PROPERTIES OUTPUT_NAME farwire)
+set_target_properties(farwire_cli PROPERTIES OUTPUT_NAME farwire EXPORT_NAME launcher)
 target_link_libraries(farwire_cli PRIVATE farwire_host CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(farwire_cli PRIVATE FARWIRE_PRIVATE_LIBDIR="${FARWIRE_PRIVATE_LIBDIR}")
 farwire_cold_code(farwire_cli)
-install(TARGETS farwire_cli RUNTIME DESTINATION bin)
+add_dependencies(farwire_cli farwire_discovery farwire_ibverbs farwire_rdmacm)
+add_executable(farwire::launcher ALIAS farwire_cli)
+install(TARGETS farwire_cli EXPORT farwireTargets RUNTIME DESTINATION bin)
 
 # Optimising CLI11 is the slowest step of the whole build.
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
@@ -27,8 +29,6 @@ endfunction()
 
 farwire_helper(farwire_gateway farwire-nfs-gateway gateway/main.cpp)
 target_link_libraries(farwire_gateway PRIVATE farwire_nfs)
-install(FILES ${PROJECT_SOURCE_DIR}/packaging/farwire-nfs-gateway.service
-        DESTINATION share/doc/farwire)
 
 if(FARWIRE_SANITIZE)
   return()  # No test of those builds runs `farwire bench`.

@@ -1,5 +1,5 @@
-# libFuzzer programs, which the `fuzz` preset builds and runs for a fixed number of inputs. For a
-# longer search, run one by hand: build/fuzz/bin/fuzz-session -max_total_time=600.
+# libFuzzer programs, which the `fuzz` preset builds and runs for a fixed number of inputs.
+# scripts/fuzz searches for longer.
 add_custom_target(fuzzers)
 
 function(farwire_fuzzer name runs)

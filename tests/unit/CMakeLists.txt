@@ -6,9 +6,11 @@ target_compile_definitions(captures
   INTERFACE FARWIRE_CAPTURES="${PROJECT_SOURCE_DIR}/../shared/captures")
 target_link_libraries(captures INTERFACE farwire_wire)
 
-# farwire_unit_test(NAME [ONE_THREAD] SOURCES file... LIBRARIES target...)
+add_custom_target(unit-tests)
+
+# farwire_unit_test(NAME [ONE_THREAD] [NAMESPACE argument...] SOURCES file... LIBRARIES target...)
 function(farwire_unit_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "ONE_THREAD" "" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "ONE_THREAD" "" "NAMESPACE;SOURCES;LIBRARIES")
   if(arg_ONE_THREAD AND FARWIRE_SANITIZE STREQUAL thread)
     return()
   endif()
@@ -17,8 +19,13 @@ function(farwire_unit_test name)
                         rapidcheck captures)
   # Optimising the tests takes far longer than it saves.
   target_compile_options(unit-${name} PRIVATE -O0)
-  add_test(NAME unit.${name} COMMAND unit-${name})
-  set_tests_properties(unit.${name} PROPERTIES LABELS unit TIMEOUT 120
+  add_dependencies(unit-tests unit-${name})
+  if(arg_NAMESPACE)
+    set(wrapper ${PROJECT_SOURCE_DIR}/scripts/in-namespace ${arg_NAMESPACE} --)
+  endif()
+  add_test(NAME unit.${name}
+           COMMAND ${wrapper} ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:unit-${name}>)
+  set_tests_properties(unit.${name} PROPERTIES LABELS unit TIMEOUT 300 SKIP_RETURN_CODE 77
                        ENVIRONMENT "RC_PARAMS=seed=1")
 endfunction()
 
