@@ -11,6 +11,11 @@ namespace {
 constexpr uint32_t siw_vendor = 0x626d74;
 constexpr uint8_t most_retries = 7;
 
+// rdma_get_cm_event modifies the QP of an id, which only rdma_destroy_id would wait for.
+struct QpOfAnId {
+  std::mutex lock;
+};
+
 struct Stacks {
   std::mutex lock;
   std::optional<Stack> builtin;
@@ -44,7 +49,10 @@ std::string cause_of(ibv_wc_status status) {
 }
 
 void DestroyId::operator()(rdma_cm_id* id) const {
-  if (id->qp != nullptr) calls->rdma_destroy_qp(id);
+  if (id->qp != nullptr) {
+    const std::lock_guard lock(process_wide<QpOfAnId>().lock);
+    calls->rdma_destroy_qp(id);
+  }
   calls->rdma_destroy_id(id);
 }
 
@@ -210,7 +218,12 @@ Device& Stack::device_of(const rdma_cm_id& id) {
 
 void Stack::take_events() {
   rdma_cm_event* raw = nullptr;
-  while (calls_.rdma_get_cm_event(channel_, &raw) == 0) {
+  const auto take_one = [&] {
+    std::unique_lock lock(process_wide<QpOfAnId>().lock, std::defer_lock);
+    if (provider_ == Provider::system) lock.lock();  // The engine has locks of its own.
+    return calls_.rdma_get_cm_event(channel_, &raw) == 0;
+  };
+  while (take_one()) {
     const bool is_request = raw->event == RDMA_CM_EVENT_CONNECT_REQUEST;
     const auto token =
         reinterpret_cast<Service::Token>((is_request ? raw->listen_id : raw->id)->context);

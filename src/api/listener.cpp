@@ -33,7 +33,7 @@ class Backlog final : public Hub::Observer, public std::enable_shared_from_this<
   std::optional<Connection> accept(Instant deadline) {
     std::unique_lock lock(lock_);
     const auto is_there = [&] { return is_closed_ || first_open() != entries_.end(); };
-    if (!changed_.wait_until(lock, deadline, is_there)) return std::nullopt;
+    if (!wait_until(changed_, lock, deadline, is_there)) return std::nullopt;
     if (is_closed_) fail(Errc::closed, "the listener on port {} was closed", port_);
     const auto entry = first_open();
     std::unique_ptr<Endpoint> endpoint = std::move(entry->endpoint);

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <bit>
 #include <chrono>
+#include <condition_variable>
 #include <cstdint>
 #include <cstring>
 #include <optional>
@@ -32,6 +33,15 @@ inline Instant after(Timeout timeout) {
 }
 inline Timeout until(Instant deadline) {
   return deadline == never ? forever : std::max<Timeout>(deadline - Clock::now(), {});
+}
+
+// On glibc before 2.30, wait_until() overflows at `never`, and then spins with the lock held.
+template <class Condition>
+bool wait_until(std::condition_variable& changed, std::unique_lock<std::mutex>& lock,
+                Instant deadline, Condition is_met) {
+  if (deadline != never) return changed.wait_until(lock, deadline, is_met);
+  changed.wait(lock, is_met);
+  return true;
 }
 
 [[gnu::cold]] Error make_error(Errc code, fmt::string_view format, fmt::format_args arguments);

@@ -1,6 +1,7 @@
 add_executable(api-tests harness.cpp c_test.cpp group_test.cpp lifetime_test.cpp litmus_test.cpp
                pair_test.cpp raw_test.cpp stranger_test.cpp)
-target_compile_options(api-tests PRIVATE -O0 -Wno-dangling-else)
+farwire_black_box(api-tests)
+target_compile_options(api-tests PRIVATE -Wno-dangling-else)
 target_link_libraries(api-tests PRIVATE farwire GTest::gtest_main Threads::Threads ${CMAKE_DL_LIBS})
 
 set(in_namespace ${PROJECT_SOURCE_DIR}/scripts/in-namespace)

@@ -138,6 +138,39 @@ TEST(Raw, TheDescriptorTellsOfAMessageAndOfTheEnd) {
   });
 }
 
+TEST(Raw, WhatCameBeforeTheEndIsGivenOutThoughTheProgramGoesOnPosting) {
+  raw_pair([](RawEnd& client, RawEnd& server) {
+    server.link.post_receive(server.slot(2), 2);
+    RawMemory whole, window;
+    if (server.link.has_windows()) {
+      whole = server.link.register_memory(server.open.span(), RawAccess::windows);
+      window = server.link.open_window(server.open.span(), RawAccess::read);
+    }
+    client.say("one");
+    client.say("three");
+    client.link.post_read(server.open_key.place(), client.slot(5), 0);
+    client.link.wait_completion(patience);
+    client.link.close();
+    std::this_thread::sleep_for(20ms);  // It holds either way, but the end should come first.
+    EXPECT_EQ(server.link.wait_completion(patience).size, 3);
+    server.link.post_receive(server.slot(0), 0);
+    EXPECT_EQ(server.link.wait_completion(patience).size, 5);
+    expect_end(server.link);
+  });
+}
+
+TEST(Raw, AnOperationUsesTheOldestRegistrationThatHoldsIt) {
+  raw_pair([](RawEnd& client, RawEnd& server) {
+    RawMemory inner = server.link.register_memory(server.slot(2));
+    server.link.post_receive(server.slot(2), 2);
+    inner = {};
+    for (const uint64_t tag : {1, 2}) {
+      client.say("next");
+      EXPECT_EQ(server.link.wait_completion(patience).tag, tag);
+    }
+  });
+}
+
 TEST(Raw, AMistakeIsRefusedAndTheConnectionLivesOn) {
   raw_pair([](RawEnd& client, RawEnd& server) {
     std::array<std::byte, 8> unregistered{};

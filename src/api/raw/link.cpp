@@ -38,13 +38,16 @@ void RawLink::require(bool is_allowed, std::string_view what) const {
   }
 }
 
-void RawLink::remember(RawGrant& registration) {
-  registrations_.emplace(registration.bytes().data(), &registration);
+void RawLink::remember(RawGrant& grant) {
+  if (grant.is_window()) return void(windows_.insert(&grant));
+  registrations_.emplace(grant.bytes().data(), Known{&grant, ++registered_});
+  longest_registration_ = std::max(longest_registration_, grant.bytes().size());
 }
 
-void RawLink::forget(const RawGrant& registration) {
-  auto entry = registrations_.lower_bound(registration.bytes().data());
-  while (entry->second != &registration) ++entry;
+void RawLink::forget(RawGrant& grant) {
+  if (grant.is_window()) return void(windows_.erase(&grant));
+  auto entry = registrations_.lower_bound(grant.bytes().data());
+  while (entry->second.registration != &grant) ++entry;
   registrations_.erase(entry);
 }
 
@@ -52,17 +55,25 @@ RawGrant& RawLink::registration_of(std::span<const std::byte> range, unsigned ac
   if (range.size() > largest_request) {
     fail(Errc::invalid_argument, "a buffer has at most 1 GiB, not {} bytes", range.size());
   }
+  const auto start = reinterpret_cast<uintptr_t>(range.data());
+  const Known* oldest = nullptr;
   for (auto entry = registrations_.upper_bound(range.data()); entry != registrations_.begin();) {
-    RawGrant& found = *(--entry)->second;
-    const auto start = reinterpret_cast<uintptr_t>(range.data());
-    if (contains(found.bytes(), start, range.size()) && found.allows(access)) return found;
+    const auto& [first, known] = *--entry;
+    if (start - reinterpret_cast<uintptr_t>(first) > longest_registration_) break;
+    if (contains(known.registration->bytes(), start, range.size()) &&
+        known.registration->allows(access) &&
+        (oldest == nullptr || known.serial < oldest->serial)) {
+      oldest = &known;
+    }
   }
+  if (oldest != nullptr) return *oldest->registration;
   fail(Errc::invalid_argument, "the {} bytes at {} lie in no registration of this connection{}",
        range.size(), static_cast<const void*>(range.data()),
        access != 0 ? " that has RawAccess::windows" : "");
 }
 
 void RawLink::post_receive(std::span<std::byte> to, uint64_t tag) {
+  if (is_draining()) return;
   require(true, {});
   if (receive_tags_.size() == most_receives_) {
     fail(Errc::invalid_argument, "the connection was made for {} receives, and all are posted",
@@ -79,6 +90,7 @@ void RawLink::post_receive(std::span<std::byte> to, uint64_t tag) {
 }
 
 void RawLink::post(const Operation& operation) {
+  if (is_draining()) return;
   require(state_ == State::open, "send, write or read");
   if (operation.opcode == IBV_WR_RDMA_READ && reads_started_ == 0) {
     fail(Errc::protocol, "the peer at {} serves no Reads", peer_address_.text());
@@ -117,15 +129,19 @@ void RawLink::start_queued() {
 
 uint32_t RawLink::bind(ibv_mw& window, const ibv_mw_bind_info& where) {
   const auto is_idle = [&] { return free_ids_.size() == send_depth || state_ != State::open; };
-  wait(is_idle, never);
+  wait(is_idle, after(options_.timeout));
+  if (prompt_) prompt_->set(true);  // A wait may take the channel's event.
   require(state_ == State::open, "open a window");
+  if (!is_idle()) {
+    fail(Errc::timed_out, "cannot open a window: earlier operations on {} have not completed",
+         peer_address_.text());
+  }
   ibv_send_wr request{.opcode = IBV_WR_BIND_MW};
   request.bind_mw = {&window, ibv_inc_rkey(window.rkey), where};
   is_binding_ = true;
   start(request, {});
   wait(is_idle, never);
   is_binding_ = false;
-  if (prompt_) prompt_->set(true);  // The wait may have taken the channel's event.
   require(true, {});
   return request.bind_mw.rkey;
 }

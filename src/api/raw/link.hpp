@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "api/device.hpp"
 #include "api/raw/mailbox.hpp"
@@ -41,8 +42,9 @@ class RawLink : public std::enable_shared_from_this<RawLink> {
 
   // Operations: link.cpp.
 
-  void remember(RawGrant& registration);
-  void forget(const RawGrant& registration);
+  void remember(RawGrant& grant);
+  void forget(RawGrant& grant);
+  // The oldest that holds the range.
   RawGrant& registration_of(std::span<const std::byte> range, unsigned access = 0) const;
   void post_receive(std::span<std::byte> to, uint64_t tag);
   void post(const Operation& operation);
@@ -55,6 +57,10 @@ class RawLink : public std::enable_shared_from_this<RawLink> {
   enum class State { requested, routed, open, ended };
   static constexpr uint32_t send_depth = 128;
 
+  struct Known {
+    RawGrant* registration;
+    uint64_t serial;
+  };
   struct Queued {
     Operation operation;
     uint32_t local_key;
@@ -68,6 +74,8 @@ class RawLink : public std::enable_shared_from_this<RawLink> {
 
   // link.cpp
   void require(bool is_allowed, std::string_view what) const;
+  // The program has yet to hear of the end, so it cannot be blamed for posting more.
+  bool is_draining() const { return error_ && !ready_.empty(); }
   void start(ibv_send_wr& request, const RawCompletion& completion);
   void start_queued();
   bool reap();
@@ -96,7 +104,10 @@ class RawLink : public std::enable_shared_from_this<RawLink> {
   std::optional<Flag> prompt_;  // Raised when the program should look before it sleeps.
   int poller_ = -1;             // An epoll descriptor for that, the channel and the events.
 
-  std::multimap<const std::byte*, RawGrant*> registrations_;
+  std::multimap<const std::byte*, Known> registrations_;
+  uint64_t registered_ = 0;
+  size_t longest_registration_ = 0;
+  std::set<RawGrant*> windows_;
   size_t most_receives_ = 0;
   std::deque<uint64_t> receive_tags_;
   std::deque<Queued> queued_;
@@ -117,6 +128,8 @@ class RawGrant : public std::enable_shared_from_this<RawGrant> {
   RawGrant& operator=(const RawGrant&) = delete;
 
   bool is_inherited() const { return link_->is_inherited(); }
+  bool is_window() const { return whole_ != nullptr; }
+  void free_window() { window_.reset(); }
   std::span<const std::byte> bytes() const { return bytes_; }
   bool allows(unsigned access) const { return (access_ & access) == access; }
   uint32_t local_key() const { return region_->lkey; }

@@ -125,7 +125,9 @@ void RawLink::shake_hands(Bytes private_data) {
   private_data_ = std::move(event.private_data);
   switch (event.type) {
     case RDMA_CM_EVENT_ESTABLISHED:
-      reads_started_ = std::min(reads_started_, event.reads_started);
+      // Linux's iWARP drivers disagree on whose depth that is.
+      if (!device_->is_foreign_iwarp())
+        reads_started_ = std::min(reads_started_, event.reads_started);
       return;
     case RDMA_CM_EVENT_REJECTED:
       return give_up(Errc::refused, "nobody listens there, or the listener has refused");
@@ -158,6 +160,8 @@ void RawLink::close() noexcept {
   }
   if (state_ == State::open) device_->calls().rdma_disconnect(id_.get());
   state_ = State::ended;
+  // Some devices cannot destroy a QP that has windows bound.
+  for (RawGrant* window : windows_) window->free_window();
   id_.reset();
   queued_.clear();
   events_->close();

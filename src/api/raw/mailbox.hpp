@@ -25,7 +25,7 @@ class Mailbox {
   // Empty if the deadline came first, or if the mailbox is closed.
   std::optional<T> take(Instant deadline) {
     std::unique_lock lock(lock_);
-    changed_.wait_until(lock, deadline, [&] { return has_news(); });
+    wait_until(changed_, lock, deadline, [&] { return has_news(); });
     if (items_.empty()) return std::nullopt;
     T item = std::move(items_.front());
     items_.pop_front();

@@ -40,11 +40,10 @@ RawGrant::RawGrant(RawGrant& whole, std::span<std::byte> part, RawAccess access)
   window_.reset(ibv_alloc_mw(link_->domain(), IBV_MW_TYPE_2));
   if (!window_) fail_errno("cannot allocate a memory window");
   remote_key_ = link_->bind(*window_, {whole.region_.get(), place().address, part.size(), access_});
+  link_->remember(*this);
 }
 
-RawGrant::~RawGrant() {
-  if (region_) link_->forget(*this);
-}
+RawGrant::~RawGrant() { link_->forget(*this); }
 
 }  // namespace detail
 
