@@ -35,6 +35,12 @@ bool BackChannel::on_answer(const Envelope& answer) {
   return true;
 }
 
+bool BackChannel::has_waited(Clock::duration time) const {
+  return std::ranges::any_of(callbacks_, [&](const Callback& it) {
+    return it.awaited_xid && Clock::now() - it.sent_at >= time;
+  });
+}
+
 void BackChannel::on_sent(uint64_t tag) {
   callbacks_[tag - first_tag_].is_being_sent = false;
   send_waiting();
@@ -53,7 +59,7 @@ void BackChannel::send_waiting() {
     const Waiting& next = waiting_.front();
     const Buffer send = sends_.message(index).first(next.send.size());
     std::ranges::copy(next.send, send.begin());
-    callbacks_[index] = {.awaited_xid = next.xid, .is_being_sent = true};
+    callbacks_[index] = {.awaited_xid = next.xid, .sent_at = Clock::now(), .is_being_sent = true};
     waiting_.pop_front();
     client_.post_send(send, first_tag_ + index);
   }

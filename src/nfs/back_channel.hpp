@@ -21,6 +21,8 @@ class BackChannel {
   std::string_view on_call(uint32_t xid, ByteView call);
   // The client's reply, or its RDMA_ERROR. Says whether a call was waiting for it.
   bool on_answer(const Envelope& answer);
+  // For any one answer.
+  bool has_waited(Clock::duration time) const;
 
   bool owns(uint64_t tag) const { return tag >= first_tag_; }
   void on_sent(uint64_t tag);
@@ -29,6 +31,7 @@ class BackChannel {
  private:
   struct Callback {
     std::optional<uint32_t> awaited_xid;
+    Clock::time_point sent_at;
     bool is_being_sent = false;
     std::vector<std::byte> reply;  // Until the server has it.
 

@@ -11,7 +11,7 @@ namespace farwire::nfs {
 
 using Buffer = std::span<std::byte>;
 
-// Memory that is registered with one connection, and that its peer cannot reach.
+// Memory that is registered with one connection, and not opened to its peer.
 class Registered {
  public:
   Registered(RawConnection& connection, size_t size)
@@ -26,23 +26,23 @@ class Registered {
   RawMemory registration_;
 };
 
-// Room for whole messages, at most one for each credit. A message holds its buffer only while it
-// is passing through, and the last one to be freed is used first, so few are made and they stay in
-// the cache.
+// Room for whole messages, at most one for each credit but two in any case. A message holds its
+// buffer only while it is passing through, and the last one to be freed is used first, so few are
+// made and they stay in the cache.
 class BufferPool {
  public:
   BufferPool(RawConnection& connection, Service& service)
-      : connection_(connection), service_(service) {}
+      : connection_(connection), service_(service), most_(std::max(service.settings.credits, 2U)) {}
   ~BufferPool() { service_.counters.buffer_bytes -= all_.size() * size(); }
   BufferPool(const BufferPool&) = delete;
   BufferPool& operator=(const BufferPool&) = delete;
 
-  bool has_one() const { return !free_.empty() || all_.size() < service_.settings.credits; }
+  // Makes more if it must and can.
+  bool has(size_t count) {
+    while (free_.size() < count && all_.size() < most_) grow();
+    return free_.size() >= count;
+  }
   Buffer take() {
-    if (free_.empty()) {
-      free_.push_back(all_.emplace_back(connection_, size()).bytes());
-      service_.counters.buffer_bytes += size();
-    }
     const Buffer last = free_.back();
     free_.pop_back();
     return last;
@@ -54,9 +54,20 @@ class BufferPool {
 
  private:
   size_t size() const { return service_.settings.largest_message; }
+  // An adapter may have reached the limit on locked memory.
+  void grow() try {
+    free_.push_back(all_.emplace_back(connection_, size()).bytes());
+    service_.counters.buffer_bytes += size();
+  } catch (const Error& error) {
+    if (all_.size() < 2) throw;
+    most_ = all_.size();
+    service_.log.mention("{} goes on with {} buffers: {}", connection_.route().peer_address, most_,
+                         error.what());
+  }
 
   RawConnection& connection_;
   Service& service_;
+  size_t most_;
   std::deque<Registered> all_;
   std::vector<Buffer> free_;
 };

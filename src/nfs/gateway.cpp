@@ -72,7 +72,8 @@ void Gateway::run() {
   for (const Subnet& subnet : allowed_) subnets += (subnets.empty() ? "" : ", ") + subnet.text();
   service_.log.say("listening on {} for {}, in front of {}",
                    address_text(settings.listen_host, listener_.port()), subnets, server_.name());
-  clients_.emplace_back().thread = std::jthread([this, &probe = clients_.back()] {
+  Client& probe = clients_.emplace_back();
+  probe.thread = std::jthread([this, &probe] {
     server_.connect();  // So that the log tells of a wrong address before any client comes.
     probe.has_left = true;
   });

@@ -45,7 +45,8 @@ size_t RecordStream::receive(std::byte* to, size_t size, int flags) const {
 }
 
 std::optional<size_t> RecordStream::read(std::span<std::byte> buffer) {
-  for (;;) {
+  // A server that sends fragments without end must not keep the caller for ever.
+  for (int fragments = 0; fragments < 64; ++fragments) {
     if (mark_received_ < mark_size) {
       mark_received_ += receive(&mark_[mark_received_], mark_size - mark_received_, 0);
       if (mark_received_ < mark_size) return std::nullopt;
@@ -66,6 +67,7 @@ std::optional<size_t> RecordStream::read(std::span<std::byte> buffer) {
     mark_received_ = 0;
     if (is_last_fragment_) return std::exchange(received_, 0);
   }
+  return std::nullopt;
 }
 
 }  // namespace farwire::nfs

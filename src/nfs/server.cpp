@@ -10,9 +10,14 @@ namespace {
 
 [[noreturn]] void throw_errno(int code) { throw std::system_error(code, std::generic_category()); }
 
+// The server is not to blame.
+struct OwnFailure : std::system_error {
+  OwnFailure(int code, const char* cause) : system_error(code, std::generic_category(), cause) {}
+};
+
 Descriptor open_socket(int family) {
   Descriptor made(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  if (!made) throw_errno(errno);
+  if (!made) throw OwnFailure(errno, "cannot open a socket");
   const auto set = [&](int level, int option, int value) {
     setsockopt(made.get(), level, option, &value, sizeof value);
   };
@@ -21,7 +26,11 @@ Descriptor open_socket(int family) {
   set(SOL_SOCKET, SO_KEEPALIVE, 1);
   set(IPPROTO_TCP, TCP_KEEPIDLE, 30);
   set(IPPROTO_TCP, TCP_KEEPINTVL, 10);
-  set(IPPROTO_TCP, TCP_KEEPCNT, 3);
+  set(IPPROTO_TCP, TCP_USER_TIMEOUT, 60'000);
+  // Closing discards what is unsent. The client repeats those calls on its next connection, and a
+  // late copy of a WRITE could undo a newer one. Nor does the port then linger.
+  const linger discard{.l_onoff = 1, .l_linger = 0};
+  setsockopt(made.get(), SOL_SOCKET, SO_LINGER, &discard, sizeof discard);
   return made;
 }
 
@@ -33,9 +42,8 @@ void bind_reserved_port(const Descriptor& socket, int family) {
     if (bind(socket.get(), reinterpret_cast<const sockaddr*>(&any), sizeof any) == 0) return;
     if (errno != EADDRINUSE) break;
   }
-  throw std::system_error(
-      errno, std::generic_category(),
-      errno == EACCES ? "--reserved-port needs CAP_NET_BIND_SERVICE" : "no reserved port is free");
+  throw OwnFailure(errno, errno == EACCES ? "--reserved-port needs CAP_NET_BIND_SERVICE"
+                                          : "no reserved port is free");
 }
 
 }  // namespace
@@ -87,6 +95,8 @@ Descriptor Server::connect() {
       }
     }
     if (is_down_.exchange(false)) service_.log.say("the NFS server at {} is back", name_);
+  } catch (const OwnFailure& error) {
+    service_.log.mention("a client is refused: {}", error.what());
   } catch (const std::runtime_error& error) {
     if (service_.stop.is_raised()) return socket;
     ++service_.counters.server_failures;

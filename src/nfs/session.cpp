@@ -54,6 +54,13 @@ bool Session::has(Stage stage) const {
   return std::ranges::count(exchanges_, stage, &Exchange::stage) != 0;
 }
 
+Session::Exchange* Session::awaiting(uint32_t xid) {
+  const auto found = std::ranges::find_if(exchanges_, [&](const Exchange& it) {
+    return it.stage == Stage::awaiting && it.call.xid == xid;
+  });
+  return found != exchanges_.end() ? &*found : nullptr;
+}
+
 bool Session::is_over() const {
   if (ending_.empty() || has(Stage::replying)) return false;
   return has_lost_server_ ||
@@ -67,7 +74,7 @@ void Session::begin_to_end(std::string cause) {
 }
 
 void Session::sleep() {
-  const bool can_read = !incoming_.empty() || pool_.has_one();
+  const bool can_read = !incoming_.empty() || pool_.has(1);
   const auto wanted =
       static_cast<short>((can_read ? POLLIN : 0) | (server_.has_output() ? POLLOUT : 0));
   std::array<pollfd, 3> sources{
@@ -126,12 +133,13 @@ void Session::on_receive(size_t receive, size_t size) {
   post_receive(receive);
 }
 
-// A call can arrive before the completion of the reply that gave its credit back.
+// A call can arrive before the completion of the reply that gave its credit back. Calls leave one
+// buffer to the server, which may read no more of them until it is rid of a reply.
 bool Session::start_calls() {
   bool has_started = false;
-  while (!arrivals_.empty() && ending_.empty() && pool_.has_one()) {
+  while (!arrivals_.empty() && ending_.empty()) {
     const auto exchange = std::ranges::find(exchanges_, Stage::free, &Exchange::stage);
-    if (exchange == exchanges_.end()) break;
+    if (exchange == exchanges_.end() || !pool_.has(incoming_.empty() ? 2 : 1)) break;
     Arrival arrival = std::move(arrivals_.front());
     arrivals_.pop_front();
     exchange->call = arrival.envelope.header;
@@ -164,6 +172,8 @@ void Session::forward(Exchange& exchange) {
   if (!prefix || !prefix->is_call || prefix->xid != exchange.call.xid) {
     return refuse(exchange, "it holds no RPC call with the XID of its header");
   }
+  // A client that repeats a call has given up the chunks of the first.
+  if (Exchange* earlier = awaiting(prefix->xid)) earlier->stage = Stage::free;
   exchange.stage = Stage::forwarding;
   exchange.shape = shape_of_reply_to(call);
   server_.queue(call, tag_of(exchange));
@@ -185,7 +195,7 @@ bool Session::talk_to_server() try {
       exchanges_[*tag].stage = Stage::awaiting;
     }
   }
-  if (incoming_.empty() && !pool_.has_one()) return has_moved;
+  if (incoming_.empty() && !pool_.has(1)) return has_moved;
   if (incoming_.empty()) incoming_ = pool_.take();
   const auto size = server_.read(incoming_);
   if (size) on_record(*size);
@@ -202,16 +212,18 @@ void Session::on_record(size_t size) {
   const auto prefix = RpcPrefix::parse(record);
   if (!prefix) throw StreamEnded("what it sends is not RPC");
   if (prefix->is_call) {
+    // Only a new connection gives the credit of an unanswered callback back.
+    const auto patience =
+        std::min<Clock::duration>(std::chrono::minutes(1), service_.settings.idle_timeout);
+    if (back_channel_.has_waited(patience)) begin_to_end("it has left a callback unanswered");
     const std::string_view problem = back_channel_.on_call(prefix->xid, record);
     if (problem.empty()) return void(++service_.counters.callbacks);
     ++service_.counters.errors;
     return service_.log.mention("callback {:#x} to {} was dropped: {}", prefix->xid, name_,
                                 problem);
   }
-  const auto exchange = std::ranges::find_if(exchanges_, [&](const Exchange& it) {
-    return it.stage == Stage::awaiting && it.call.xid == prefix->xid;
-  });
-  if (exchange == exchanges_.end()) {
+  Exchange* exchange = awaiting(prefix->xid);
+  if (exchange == nullptr) {
     ++service_.counters.errors;
     return service_.log.mention("reply {:#x} to {} was dropped: no call awaits it", prefix->xid,
                                 name_);

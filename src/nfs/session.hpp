@@ -36,6 +36,7 @@ class Session {
   };
 
   bool has(Stage stage) const;
+  Exchange* awaiting(uint32_t xid);
   bool is_over() const;
   void begin_to_end(std::string cause);
   void sleep();

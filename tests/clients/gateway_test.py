@@ -24,6 +24,8 @@ class Options(TestCase):
         ):
             text = self.complaint([*SERVED, f"{option}={value}"], 2)
             self.assertRegex(text, f"^farwire: {option}: .*'{value}'")
+        for option in ("--listen", "--allow"):
+            self.assertIn(f"{option}: '' is not valid", self.complaint([*SERVED, option, " "], 2))
         self.assertIn(r"'\x1b[2J'", self.complaint([*SERVED, "--allow", "\x1b[2J"], 2))
 
     def test_what_stops_it_from_starting_is_named(self):

@@ -6,7 +6,7 @@ target_link_libraries(nfs_requester PUBLIC farwire_nfs)
 farwire_cold_code(nfs_requester)
 
 add_executable(nfs-tests relay_test.cpp rig.cpp service_test.cpp)
-target_compile_options(nfs-tests PRIVATE -O0)
+farwire_black_box(nfs-tests)
 target_compile_definitions(nfs-tests PRIVATE FARWIRE_LAUNCHER="$<TARGET_FILE:farwire_cli>")
 target_link_libraries(nfs-tests PRIVATE nfs_requester GTest::gtest_main)
 

@@ -78,9 +78,10 @@ class Mounts(Servers):
     def check_big_file_across_a_kill(self, gateway, data):
         """Returns the new gateway."""
         copy = self.export / "big.copy"
-        command = "dd status=none if=/mnt/big of=/mnt/big.copy bs=4M iflag=direct oflag=direct"
+        block = 4 * MIB - 3
+        command = f"dd status=none if=/mnt/big of=/mnt/big.copy bs={block} oflag=direct"
         writer = self.start(["kernel-peer", "exec", command])
-        writer.wait_until(lambda: copy.exists() and copy.stat().st_size % (4 * MIB) != 0)
+        writer.wait_until(lambda: copy.exists() and copy.stat().st_size % block != 0)
         gateway.process.kill()
         gateway.process.wait()
         self.assertLess(copy.stat().st_size, len(data))
@@ -135,6 +136,19 @@ class More(Mounts):
 
     def test_version_4_1(self):
         self.check_version("4.1")
+
+    def test_the_client_recovers_when_the_server_returns(self):
+        ganesha = self.start_ganesha(GUEST)
+        data = self.fill("file", 3 * MIB)
+        gateway = self.start_gateway(HOST, *WIRE)
+        self.mount("3")
+        self.kill(ganesha, 2049)
+        copier = self.start(["kernel-peer", "exec", "cp /mnt/file /mnt/copy"])
+        gateway.wait_until(lambda: "is down" in gateway.output())
+        self.start_ganesha(GUEST)
+        self.assertEqual(copier.process.wait(120), 0, copier.output())
+        self.assert_holds("copy", data)
+        in_guest("umount /mnt")
 
     def test_the_gateway_on_the_guests_own_device(self):
         self.export.mkdir()

@@ -36,10 +36,11 @@ void Rig::Path::expect_to_work(uint32_t xid) {
   EXPECT_EQ(client->receive().payload, reply);
 }
 
-Rig::Rig(std::vector<std::string> options) : log_(memfd_create("log", MFD_CLOEXEC)) {
+Rig::Rig(std::vector<std::string> options, const std::string& host)
+    : log_(memfd_create("log", MFD_CLOEXEC)) {
   // A port is not used again, since iWARP's may linger.
   static uint16_t last_port = 20000;
-  address_ = "127.0.0.1:" + std::to_string(++last_port);
+  address_ = host + ":" + std::to_string(++last_port);
   server_port_ = ++last_port;
   start_server();
   options.insert(options.begin(), {FARWIRE_LAUNCHER, "nfs-gateway", "--listen", address_,

@@ -20,7 +20,7 @@ class Rig {
     void expect_to_work(uint32_t xid = 99);
   };
 
-  explicit Rig(std::vector<std::string> options = {});
+  explicit Rig(std::vector<std::string> options = {}, const std::string& host = "127.0.0.1");
   // It must stop in good order.
   ~Rig();
 

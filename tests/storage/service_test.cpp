@@ -2,6 +2,7 @@
 #include <arpa/inet.h>
 
 #include <csignal>
+#include <thread>
 
 #include "rig.hpp"
 
@@ -124,6 +125,40 @@ TEST(Service, ASilentClientIsLetGo) {
   auto path = rig.connect();
   expect_end(*path.client);
   rig.await_log("--idle-timeout");
+}
+
+TEST(Service, AClientThatLeavesACallbackUnansweredIsDisconnected) {
+  Rig rig({"--idle-timeout", "1.5"});
+  auto [client, server] = rig.connect();
+  await([&, &to = server] {
+    try {
+      to.write(rpc_call(1, 1, 0, 0x40000000).bytes);
+    } catch (const std::system_error&) {  // The gateway has hung up.
+    }
+    std::this_thread::sleep_for(50ms);
+    return rig.log().find("left a callback unanswered") != std::string::npos;
+  });
+  client->receive();
+  expect_end(*client);
+}
+
+TEST(Service, ARepeatedCallTakesThePlaceOfTheFirst) {
+  Rig rig({"--credits", "2"});
+  auto path = rig.connect();
+  for (const size_t offset : {0, 100, 200}) {
+    path.client->send({.xid = 1, .reply = {{path.client->segment(offset, 100)}}},
+                      rpc_call(1, 3, 1).bytes);
+    path.server.read();
+  }
+  path.server.write(rpc_reply(1).bytes);
+  EXPECT_EQ(path.client->receive().header.reply, Chunk{path.client->segment(200, 24)});
+  path.expect_to_work();
+}
+
+TEST(Service, ClientsOnIpv6AreAdmittedByTheirOwnSubnets) {
+  if (access("/proc/sys/net/ipv6", F_OK) != 0) GTEST_SKIP() << "this kernel has no IPv6";
+  Rig({"--allow", "0.0.0.0/0"}, "[::1]").expect_refusal();
+  Rig({}, "[::1]").connect().expect_to_work();
 }
 
 TEST(Service, AReservedPortIsUsedOnRequest) {

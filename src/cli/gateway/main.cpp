@@ -66,6 +66,9 @@ std::vector<nfs::Subnet> read_subnets() {
 
 nfs::Settings read_settings() {
   nfs::Settings settings{.allowed = read_subnets(), .counter_file = std::string(text_of(counters))};
+  if (std::getenv(listen.variable) != nullptr && text_of(listen).empty()) {
+    refuse(listen, "", "an address, or * for all");  // Likewise: it would admit every subnet.
+  }
   read_address(listen, settings.listen_host, settings.listen_port);
   read_address(server, settings.server_host, settings.server_port);
   if (settings.server_host.empty()) {
