@@ -6,12 +6,13 @@ target_compile_definitions(captures
   INTERFACE FARWIRE_CAPTURES="${PROJECT_SOURCE_DIR}/../shared/captures")
 target_link_libraries(captures INTERFACE farwire_wire)
 
+option(FARWIRE_UNIT_TESTS "Build the unit tests among the others" ON)
 add_custom_target(unit-tests)
 
 # farwire_unit_test(NAME [ONE_THREAD] [NAMESPACE argument...] SOURCES file... LIBRARIES target...)
 function(farwire_unit_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "ONE_THREAD" "" "NAMESPACE;SOURCES;LIBRARIES")
-  if(arg_ONE_THREAD AND FARWIRE_SANITIZE STREQUAL thread)
+  if(NOT FARWIRE_UNIT_TESTS OR (arg_ONE_THREAD AND FARWIRE_SANITIZE STREQUAL thread))
     return()
   endif()
   add_executable(unit-${name} ${arg_SOURCES})
@@ -29,7 +30,7 @@ function(farwire_unit_test name)
                        ENVIRONMENT "RC_PARAMS=seed=1")
 endfunction()
 
-add_library(bare_qp STATIC support/bare_qp.cpp)
+add_library(bare_qp STATIC EXCLUDE_FROM_ALL support/bare_qp.cpp)
 target_include_directories(bare_qp PUBLIC support)
 target_link_libraries(bare_qp PUBLIC farwire_core)
 

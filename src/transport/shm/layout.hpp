@@ -27,11 +27,12 @@ struct QpRecord {
   static constexpr uint32_t open_bit = 1U << 16;
   static constexpr uint32_t open_in(Epoch epoch) { return open_bit | static_cast<uint16_t>(epoch); }
 
-  struct Credits {
+  // Without the alignment, Clang would store these through libatomic.
+  struct alignas(8) Credits {
     uint32_t posted;    // Receives posted since RTR, with those that were waiting then.
     uint32_t shortest;  // No waiting receive is shorter.
   };
-  struct Executed {
+  struct alignas(8) Executed {
     uint32_t messages;  // The sequence number that is expected next.
     uint32_t receives;  // Receives that they have used up.
   };
@@ -76,7 +77,7 @@ struct WindowRecord {
 
 // What a process shows to all of its peers.
 struct Presence {
-  struct Alertness {
+  struct alignas(8) Alertness {
     uint32_t rest_count;  // Lets a peer wake the thread once for each time that it rests.
     core::Attention attention;
     std::array<uint8_t, 3> padding;

@@ -1,5 +1,5 @@
 # The fuzzer drives the same QPs.
-add_library(iwarp_station STATIC stream_end.cpp)
+add_library(iwarp_station STATIC EXCLUDE_FROM_ALL stream_end.cpp)
 target_include_directories(iwarp_station PUBLIC .)
 target_link_libraries(iwarp_station PUBLIC bare_qp farwire_iwarp_engine)
 

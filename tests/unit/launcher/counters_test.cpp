@@ -5,6 +5,8 @@
 
 #include <optional>
 
+#include "emulator.hpp"
+
 namespace farwire::host {
 namespace {
 
@@ -33,7 +35,7 @@ TEST(Counters, AReaderSeesTheSumOfAllBlocks) {
   Tally<uint64_t> expected{};
   expected.traffic[size_t(Path::copy)][size_t(Operation::write)] = {2, 123};
   expected.troubles[size_t(Trouble::rnr)] = 1;
-  EXPECT_EQ(seen.name, "unit-host");
+  EXPECT_THAT(seen.name, testing::StartsWith(is_under_qemu_user() ? "qemu" : "unit-host"));
   EXPECT_EQ(memcmp(&seen.totals.value(), &expected, sizeof expected), 0);
 }
 

@@ -15,6 +15,7 @@ enum class Descriptors { plenty, none };
 class Fork : public testing::TestWithParam<Descriptors> {
  protected:
   void SetUp() override {
+    NEEDS_MOVING();
     fill(pages_.all(), 1);
     lease_ = sharing_.acquire(pages_.all());
     ASSERT_TRUE(lease_.window);

@@ -25,6 +25,10 @@ enum class Kernel { this_one, old };
 
 class ExamineMemory : public testing::TestWithParam<Kernel> {
  protected:
+  void SetUp() override {
+    if (GetParam() == Kernel::this_one) return;
+    NEEDS_SECCOMP();
+  }
   static void run(const std::function<void()>& body) {
     in_child([&] {
       if (GetParam() == Kernel::old) imitate_old_kernel();
@@ -111,6 +115,7 @@ TEST_P(ExamineMemory, ReadsPastANameLongerThanAPath) {
 }
 
 TEST_P(ExamineMemory, WorksAfterTheMainThreadHasExited) {
+  SKIP_UNDER_QEMU("does not show the main thread's state");
   run([] {
     std::thread([] {
       for (std::string state; state != "Z"; sched_yield()) {
@@ -144,6 +149,7 @@ TEST(ExamineMemoryInTrouble, GivesAnErrnoWhenDescriptorsHaveRunOut) {
 }
 
 TEST(ExamineMemoryInTrouble, StillFindsHolesWithoutProc) {
+  NEEDS_SECCOMP();
   in_child([] {
     const Pages pages(2);
     munmap(pages.at(1).data(), page);
@@ -154,6 +160,7 @@ TEST(ExamineMemoryInTrouble, StillFindsHolesWithoutProc) {
 }
 
 TEST(CrossMemory, IsAllowedUnderAFilterOfOtherCalls) {
+  NEEDS_SECCOMP();
   in_child([] {
     filter_call(SYS_acct, SECCOMP_RET_KILL_PROCESS);
     EXPECT_TRUE(host::check_cross_memory_calls());
@@ -161,6 +168,7 @@ TEST(CrossMemory, IsAllowedUnderAFilterOfOtherCalls) {
 }
 
 TEST(CrossMemory, IsRefusedUnderAnyVerdictWithNoSignalAndNoChildLeft) {
+  NEEDS_SECCOMP();
   for (const long call : {SYS_process_vm_readv, SYS_process_vm_writev}) {
     for (const uint32_t verdict : {SECCOMP_RET_ERRNO | EPERM, SECCOMP_RET_TRAP,
                                    SECCOMP_RET_KILL_THREAD, SECCOMP_RET_KILL_PROCESS}) {

@@ -21,6 +21,7 @@ enum class Setting { alone, threads, threads_on_old_kernel };
 
 class MoveBack : public testing::TestWithParam<Setting> {
  protected:
+  void SetUp() override { NEEDS_MOVING(); }
   static void run(const std::function<void(const Sharing&)>& body) {
     in_child([&] {
       std::optional<IdleThread> other;

@@ -18,7 +18,12 @@
 namespace farwire::test {
 namespace {
 
-TEST(Move, TakesOnlyWholePagesInsideTheRegionAndKeepsTheirContents) {
+class Move : public testing::Test {
+  void SetUp() override { NEEDS_MOVING(); }
+};
+using DefaultPolicy = Move;
+
+TEST_F(Move, TakesOnlyWholePagesInsideTheRegionAndKeepsTheirContents) {
   const Sharing sharing;
   const Pages pages(4);
   fill(pages.all(), 1);
@@ -32,7 +37,7 @@ TEST(Move, TakesOnlyWholePagesInsideTheRegionAndKeepsTheirContents) {
   EXPECT_FALSE(sharing.offers_window(pages.at(0).first(page - 1)));
 }
 
-TEST(Move, LeavesUntouchedPagesUntouchedBothWays) {
+TEST_F(Move, LeavesUntouchedPagesUntouchedBothWays) {
   const Sharing sharing;
   const Pages pages(4096 * mebibyte / page);
   fill(pages.at(100'000), 1);
@@ -46,7 +51,7 @@ TEST(Move, LeavesUntouchedPagesUntouchedBothWays) {
   EXPECT_TRUE(holds_only(pages.at(100'000), 1));
 }
 
-TEST(Move, KeepsPagesThatWereSentToSwap) {
+TEST_F(Move, KeepsPagesThatWereSentToSwap) {
   const Sharing sharing;
   const Pages pages(16);
   fill(pages.all(), 1);
@@ -59,7 +64,7 @@ TEST(Move, KeepsPagesThatWereSentToSwap) {
   EXPECT_TRUE(holds_only(pages.all(), 1));
 }
 
-TEST(Move, NeverUsesAnOffsetTwice) {
+TEST_F(Move, NeverUsesAnOffsetTwice) {
   const Sharing sharing;
   const Pages pages(2);
   const Lease first = sharing.acquire(pages.all());
@@ -68,7 +73,7 @@ TEST(Move, NeverUsesAnOffsetTwice) {
             first.window.value().offset + 2 * page);
 }
 
-TEST(Move, AvoidsPagesThatAnotherRegionTouches) {
+TEST_F(Move, AvoidsPagesThatAnotherRegionTouches) {
   const Sharing sharing;
   const Pages pages(8);
   ASSERT_FALSE(sharing.acquire(pages.at(2).first(1)).window);
@@ -76,7 +81,7 @@ TEST(Move, AvoidsPagesThatAnotherRegionTouches) {
   EXPECT_EQ(shared_pages(pages.at(0, 3)), 0U);
 }
 
-TEST(Move, LendsMovedPagesEvenToARegionOfOneByte) {
+TEST_F(Move, LendsMovedPagesEvenToARegionOfOneByte) {
   const Sharing sharing;
   const Pages pages(8);
   sharing.acquire(pages.all());
@@ -85,7 +90,7 @@ TEST(Move, LendsMovedPagesEvenToARegionOfOneByte) {
   EXPECT_EQ(byte[0], 7);
 }
 
-TEST(Move, DoesNotTrustAreasThatWereListedBeforeOtherCalls) {
+TEST_F(Move, DoesNotTrustAreasThatWereListedBeforeOtherCalls) {
   const Sharing sharing;
   const Pages pages(2);
   const auto range = range_of(pages.all());
@@ -100,7 +105,7 @@ TEST(Move, DoesNotTrustAreasThatWereListedBeforeOtherCalls) {
   EXPECT_FALSE(sharing->acquire(range, while_moved, 0).window);
 }
 
-TEST(Move, RefusesAllButOrdinaryPrivateMemory) {
+TEST_F(Move, RefusesAllButOrdinaryPrivateMemory) {
   const Sharing sharing;
   const Pages pages(4);
   const Descriptor file = create_memory_file("private", page).value();
@@ -111,7 +116,7 @@ TEST(Move, RefusesAllButOrdinaryPrivateMemory) {
   EXPECT_FALSE(sharing.offers_window(pages.all()));
 }
 
-TEST(Move, RefusesTheStackOfAnyThread) {
+TEST_F(Move, RefusesTheStackOfAnyThread) {
   const Sharing sharing;
   std::array<uint8_t, 256 * 1024> on_main_stack{};
   EXPECT_FALSE(sharing.offers_window(Bytes(on_main_stack).last(2 * page)));
@@ -128,7 +133,7 @@ TEST(Move, RefusesTheStackOfAnyThread) {
   other.join();
 }
 
-TEST(Move, RefusesTheCoroutineStackThatItRunsOnAndItsErrno) {
+TEST_F(Move, RefusesTheCoroutineStackThatItRunsOnAndItsErrno) {
   if (sanitized) GTEST_SKIP() << "sanitizers must be told of each switch of stacks";
   const Sharing sharing;
   const Pages stack(64);
@@ -150,14 +155,14 @@ TEST(Move, RefusesTheCoroutineStackThatItRunsOnAndItsErrno) {
   EXPECT_FALSE(sharing.offers_window({error_number - into_page, page}));
 }
 
-TEST(Move, RefusesLockedPages) {
+TEST_F(Move, RefusesLockedPages) {
   const Sharing sharing;
   const Pages pages(1);
   ASSERT_EQ(syscall(SYS_mlock, pages.all().data(), page), 0);  // Sanitizers ignore libc's.
   EXPECT_FALSE(sharing.offers_window(pages.all()));
 }
 
-TEST(Move, GoesNeitherWayWhilePagesArePinned) {
+TEST_F(Move, GoesNeitherWayWhilePagesArePinned) {
   in_child([] {
     const Sharing sharing;
     const Pages pages(2);
@@ -177,7 +182,7 @@ TEST(Move, GoesNeitherWayWhilePagesArePinned) {
   });
 }
 
-TEST(Move, LosesNoStoreOfASignalHandler) {
+TEST_F(Move, LosesNoStoreOfASignalHandler) {
   in_child([] {
     const Sharing sharing;
     const Pages pages(512);
@@ -201,7 +206,7 @@ TEST(Move, LosesNoStoreOfASignalHandler) {
   });
 }
 
-TEST(Move, StopsAtTheCapExceptToReplaceAMappingOfOurs) {
+TEST_F(Move, StopsAtTheCapExceptToReplaceAMappingOfOurs) {
   constexpr size_t cap = shm::Arena::max_mappings;
   const IdleThread other;  // So that each page leaves a mapping behind when it moves back.
   const Sharing sharing;
@@ -216,7 +221,7 @@ TEST(Move, StopsAtTheCapExceptToReplaceAMappingOfOurs) {
   EXPECT_TRUE(sharing.offers_window(pages.at(0)));
 }
 
-TEST(Move, ThatFailsGivesNoWindowAndLosesNothing) {
+TEST_F(Move, ThatFailsGivesNoWindowAndLosesNothing) {
   const std::vector<std::function<void()>> troubles{
       [] { filter_call(SYS_pwrite64, SECCOMP_RET_ERRNO | ENOMEM); },
       [] { filter_call(SYS_openat, SECCOMP_RET_ERRNO | ENOENT); },
@@ -237,7 +242,7 @@ TEST(Move, ThatFailsGivesNoWindowAndLosesNothing) {
   }
 }
 
-TEST(DefaultPolicy, MovesPerftestsBuffersUnlessMallocIsForeign) {
+TEST_F(DefaultPolicy, MovesPerftestsBuffersUnlessMallocIsForeign) {
   for (const size_t size : {2 * page, 2 * mebibyte}) {
     const Sharing sharing(Policy::when_safe);
     const Bytes buffer{static_cast<uint8_t*>(std::aligned_alloc(page, size)), size};
@@ -250,7 +255,7 @@ TEST(DefaultPolicy, MovesPerftestsBuffersUnlessMallocIsForeign) {
   }
 }
 
-TEST(DefaultPolicy, CountsTheProgramsThreadsButNotOurs) {
+TEST_F(DefaultPolicy, CountsTheProgramsThreadsButNotOurs) {
   const Sharing sharing(Policy::when_safe);
   const Pages pages(1);
   const IdleThread other;
@@ -258,7 +263,7 @@ TEST(DefaultPolicy, CountsTheProgramsThreadsButNotOurs) {
   EXPECT_EQ(sharing.offers_window(pages.all(), 1), !sanitized);
 }
 
-TEST(DefaultPolicy, StopsMovingRegionsThatProveShortLived) {
+TEST_F(DefaultPolicy, StopsMovingRegionsThatProveShortLived) {
   const Sharing sharing(Policy::when_safe);
   const Pages pages(mebibyte / page);
   fill(pages.all(), 1);
@@ -267,7 +272,7 @@ TEST(DefaultPolicy, StopsMovingRegionsThatProveShortLived) {
   EXPECT_LT(moved, 100);
 }
 
-TEST(DefaultPolicy, MovesAHeapThatMallocIsUsing) {
+TEST_F(DefaultPolicy, MovesAHeapThatMallocIsUsing) {
   if (sanitized) GTEST_SKIP() << "the heap is not glibc's";
   in_child([] {
     const Sharing sharing(Policy::when_safe);

@@ -1,5 +1,5 @@
 # The fuzzer drives the same QPs.
-add_library(roce_station STATIC station.cpp)
+add_library(roce_station STATIC EXCLUDE_FROM_ALL station.cpp)
 target_include_directories(roce_station PUBLIC .)
 target_link_libraries(roce_station PUBLIC bare_qp farwire_roce_engine)
 

@@ -13,6 +13,7 @@
 #include <filesystem>
 #include <stdexcept>
 
+#include "emulator.hpp"
 #include "wire/icrc.hpp"
 
 namespace farwire::roce::test {
@@ -28,6 +29,7 @@ void require(bool condition, const std::string& what) {
 }  // namespace
 
 void Isolated::SetUp() {
+  SKIP_UNDER_QEMU("lacks the socket options that sharing a port takes");
   if (unshare(CLONE_NEWNET) != 0) {
     GTEST_SKIP() << "cannot create a network namespace; use scripts/in-namespace --user 0";
   }
