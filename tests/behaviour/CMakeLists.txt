@@ -44,8 +44,7 @@ add_executable(behaviour
   window_test.cpp
   wire_test.cpp)
 target_include_directories(behaviour PRIVATE .)
-# Optimising the tests takes far longer than it saves.
-target_compile_options(behaviour PRIVATE -O0)
+farwire_black_box(behaviour)
 target_link_libraries(behaviour PRIVATE GTest::gtest nlohmann_json::nlohmann_json Threads::Threads
                       ${FARWIRE_SYSTEM_VERBS} ${FARWIRE_SYSTEM_RDMACM} ${CMAKE_DL_LIBS})
 
@@ -72,8 +71,14 @@ function(farwire_behaviour_test name network)
                        SKIP_RETURN_CODE 77 ENVIRONMENT "${arg_ENVIRONMENT}")
 endfunction()
 
-farwire_behaviour_test(map veth OPTIONS --shm-tier map)
-farwire_behaviour_test(copy veth OPTIONS --shm-tier copy)
+# CI runs each of these two tiers under one sanitizer. Without one, `auto` mostly gives `map`.
+if(FARWIRE_SANITIZE MATCHES address)
+  set(copy_label LABEL long)
+else()
+  set(map_label LABEL long)
+endif()
+farwire_behaviour_test(map veth ${map_label} OPTIONS --shm-tier map)
+farwire_behaviour_test(copy veth ${copy_label} OPTIONS --shm-tier copy)
 farwire_behaviour_test(ring loopback OPTIONS --shm-tier ring)
 farwire_behaviour_test(roce veth OPTIONS --wire roce)
 farwire_behaviour_test(iwarp veth OPTIONS --wire iwarp)

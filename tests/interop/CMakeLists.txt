@@ -3,12 +3,14 @@ if(FARWIRE_SANITIZE)
   return()
 endif()
 
-foreach(driver rxe siw)
-  add_test(NAME interop.${driver}
+foreach(name rxe siw rxe-all siw-all)
+  string(SUBSTRING ${name} 0 3 driver)
+  add_test(NAME interop.${name}
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/with-kernel ${driver}
                    ${PROJECT_SOURCE_DIR}/../shared/kernel-peer
                    ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/farwire
-                   ${CMAKE_CURRENT_BINARY_DIR}/${driver}.pcap)
-  set_tests_properties(interop.${driver} PROPERTIES LABELS kernel-peer TIMEOUT 900
+                   ${CMAKE_CURRENT_BINARY_DIR}/${name}.pcap)
+  set_tests_properties(interop.${name} PROPERTIES LABELS kernel-peer TIMEOUT 900
                        SKIP_RETURN_CODE 77)
 endforeach()
+set_tests_properties(interop.rxe-all interop.siw-all PROPERTIES LABELS long ENVIRONMENT TEST_ALL=1)

@@ -11,6 +11,8 @@ from support import HAS_IPV6, PATIENCE
 
 # The guest's CPU is emulated, so the runs are short.
 PERFTEST_OPTIONS = ["-F", "-n", "20"]
+# For the variants that CI has no time for.
+RUNS_ALL = "TEST_ALL" in os.environ
 
 
 def in_guest(script):

@@ -2,7 +2,7 @@
 
 import unittest
 
-from guest import PERFTEST_OPTIONS, Guest, add_ipv6_addresses, farwire, in_guest
+from guest import PERFTEST_OPTIONS, RUNS_ALL, Guest, add_ipv6_addresses, farwire, in_guest
 from pairs import RPING_PORT, UCMATOSE_PORT, UDADDY_PORT, Pairs
 from support import HAS_IPV6, PATIENCE
 
@@ -57,6 +57,7 @@ class EveryProgram:
             with self.subTest(operation):
                 self.check_perftest(f"ib_{operation}_bw", *PERFTEST_OPTIONS, *size, *options)
 
+    @unittest.skipUnless(RUNS_ALL, "scripts/test-long runs it")
     def test_perftest(self):
         self.check_every_perftest("-x", "1")
 

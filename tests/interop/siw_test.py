@@ -4,7 +4,7 @@ import subprocess
 import unittest
 from pathlib import Path
 
-from guest import PERFTEST_OPTIONS, Guest, add_ipv6_addresses, farwire, in_guest
+from guest import PERFTEST_OPTIONS, RUNS_ALL, Guest, add_ipv6_addresses, farwire, in_guest
 from pairs import RDMA_SERVER_PORT, Pairs
 from support import HAS_IPV6
 
@@ -41,7 +41,7 @@ class EveryProgram:
         self.check_rping(self.server.ipv6, "-S", "2501")
 
     def test_perftest(self):
-        for crc, mpa in ((False, "2"), (True, "p2p")):
+        for crc, mpa in [(True, "p2p"), *([(False, "2")] if RUNS_ALL else [])]:
             self.agree(crc, mpa)
             for program in ("ib_write_bw", "ib_read_bw", "ib_send_bw"):
                 with self.subTest(program, crc=crc, mpa=mpa):
