@@ -7,12 +7,13 @@ add_library(bench-support STATIC endpoint.cpp process.cpp)
 target_include_directories(bench-support SYSTEM PUBLIC ${FARWIRE_VERBS_INCLUDE_DIR})
 target_link_libraries(bench-support PUBLIC ${FARWIRE_SYSTEM_VERBS_LIBRARY})
 
-foreach(name connections incast resources sockets)
+foreach(name connections incast resources scaling sockets)
   add_executable(bench-${name} ${name}.cpp)
   target_link_libraries(bench-${name} PRIVATE bench-support)
 endforeach()
 find_library(FARWIRE_SYSTEM_RDMACM_LIBRARY rdmacm REQUIRED)
 target_link_libraries(bench-connections PRIVATE ${FARWIRE_SYSTEM_RDMACM_LIBRARY})
+target_link_libraries(bench-scaling PRIVATE ${FARWIRE_SYSTEM_RDMACM_LIBRARY} Threads::Threads)
 
 add_library(bench-small-buffers MODULE small_buffers.cpp)
 set_target_properties(bench-small-buffers PROPERTIES PREFIX ""

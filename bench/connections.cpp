@@ -1,7 +1,6 @@
 // What 1,000 rdma_cm connections cost the process that has made them, once each has carried a
 // Write and fallen idle.
 #include <rdma/rdma_verbs.h>
-#include <sys/resource.h>
 
 #include <cstdio>
 #include <filesystem>
@@ -82,10 +81,7 @@ void connect_and_write(Resources& resources, Channel server) {
 }
 
 void measure() {
-  rlimit files{};
-  require(getrlimit(RLIMIT_NOFILE, &files) == 0, "getrlimit");
-  files.rlim_cur = files.rlim_max;
-  require(setrlimit(RLIMIT_NOFILE, &files) == 0, "setrlimit");
+  allow_many_descriptors();
   const Child server(serve);
   server.channel().meet();
 

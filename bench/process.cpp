@@ -2,6 +2,7 @@
 
 #include <sched.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -101,6 +102,13 @@ double memory_bytes() {
 size_t open_descriptors() {
   const std::filesystem::directory_iterator listing("/proc/self/fd");
   return std::distance(begin(listing), end(listing)) - 1;  // Less the listing's own.
+}
+
+void allow_many_descriptors() {
+  rlimit files{};
+  require(getrlimit(RLIMIT_NOFILE, &files) == 0, "getrlimit");
+  files.rlim_cur = files.rlim_max;
+  require(setrlimit(RLIMIT_NOFILE, &files) == 0, "setrlimit");
 }
 
 }  // namespace bench

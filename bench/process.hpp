@@ -68,5 +68,6 @@ double cpu_seconds();
 // Resident pages, shared ones counted in full, and page tables.
 double memory_bytes();
 size_t open_descriptors();
+void allow_many_descriptors();
 
 }  // namespace bench

@@ -18,12 +18,13 @@ import iwarp
 import matches
 import resources
 import roce
+import scaling
 import speed
 import storage
 from running import Machine
 
 ROOT = Path(__file__).resolve().parents[2]
-TABLES = (speed, roce, iwarp, ecosystem, checking, api, storage, resources)
+TABLES = (speed, roce, iwarp, ecosystem, checking, api, storage, resources, scaling)
 ROWS = [name for table in TABLES for name in table.ROWS]
 TIERS = ["auto", "map", "copy", "ring"]
 
@@ -85,12 +86,14 @@ def main() -> int:
     ):
         if chosen := {name: rows[name] for name in options.rows if name in rows}:
             complete &= matches.report(machine, title, chosen, options.rounds)
-    if names := [name for name in options.rows if name in api.ROWS]:
-        complete &= api.report(machine, names, options.rounds)
-    if names := [name for name in options.rows if name in storage.ROWS]:
-        complete &= storage.report(machine, names, options.rounds)
-    if names := [name for name in options.rows if name in resources.ROWS]:
-        complete &= resources.report(machine, names, options.rounds)
+    for known, report in (
+        (api.ROWS.keys(), api.report),
+        (storage.ROWS.keys(), storage.report),
+        (resources.ROWS.keys(), resources.report),
+        (scaling.ROWS.keys(), scaling.report),
+    ):
+        if names := [name for name in options.rows if name in known]:
+            complete &= report(machine, names, options.rounds)
     return 0 if complete else 1
 
 

@@ -93,6 +93,12 @@ if(NOT FARWIRE_SANITIZE)
   farwire_behaviour_test(lossy lossy ENVIRONMENT BEHAVIOUR_LOSSY=1
     FILTER ${reliable}-Send.SucceedsIfItsReceiverClosesAtOnce)
 
+  # A minute at a breakpoint. On RoCEv2 only an idle connection survives that.
+  set(minute LABEL long ENVIRONMENT BEHAVIOUR_STOP_SECONDS=60)
+  farwire_behaviour_test(minute-shm veth ${minute} FILTER StoppedPeer.Outlasts*)
+  farwire_behaviour_test(minute-iwarp veth ${minute} FILTER StoppedPeer.Outlasts* OPTIONS --wire iwarp)
+  farwire_behaviour_test(minute-roce hosts ${minute} FILTER CmStoppedPeer.*)
+
   # With what is newer than Linux 4.18 refused. CI runs the groups that reach most of the fallbacks.
   set(old_kernel WRAPPER $<TARGET_FILE:user-old-kernel>)
   farwire_behaviour_test(old-kernel veth ${old_kernel}

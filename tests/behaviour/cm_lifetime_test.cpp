@@ -150,7 +150,7 @@ TEST(CmStoppedPeer, KeepsAnIdleConnectionThroughAProbe) {
     }));
     client_role([&](const Cm& cm, Connection& client, const Link& link) {
       server.stop();
-      EXPECT_FALSE(is_readable(cm.channel()->fd, 7s));
+      EXPECT_FALSE(is_readable(cm.channel()->fd, stop_time(7s)));
       server.resume();
       link.sync();
       send_greeting(client.qp, client.buffer);

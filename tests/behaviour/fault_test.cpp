@@ -134,7 +134,7 @@ TEST(StoppedPeer, OutlastsTheRetriesAndCarriesOn) {
     a.qp.complete(Wr::send({}));
     peer.stop();
     for (const auto& request : each_request(a)) a.qp.post(request);
-    EXPECT_TRUE(stays_true([&] { return a.qp.state() == IBV_QPS_RTS; }, 200ms));
+    EXPECT_TRUE(stays_true([&] { return a.qp.state() == IBV_QPS_RTS; }, stop_time(200ms)));
     peer.resume();
     for (size_t n = 0; n < each_request(a).size(); ++n) a.success();
   });

@@ -1,11 +1,23 @@
 """farwire run and farwire env."""
 
+import re
 import shutil
 import signal
 
 from support import FARWIRE, LIBRARIES, PREFIX, RUN, TestCase, launch
 
 LOADER_VARIABLES = ["printenv", "LD_PRELOAD", "LD_LIBRARY_PATH", "ASAN_OPTIONS"]
+
+
+class Manual(TestCase):
+    def test_the_man_page_has_every_command_and_option(self):
+        page = (PREFIX / "share/man/man1/farwire.1").read_text().replace("\\", "")
+        commands = re.findall(r"^  ([a-z][a-z-]+) ", self.output([FARWIRE, "--help"]), re.MULTILINE)
+        self.assertIn("nfs-gateway", commands)
+        for command in commands:
+            self.assertIn(f".B {command}\n", page)
+            options = re.findall(r"--[a-z-]+", self.output([FARWIRE, command, "--help"]))
+            self.assertEqual([option for option in options if option not in page], [])
 
 
 class Command(TestCase):

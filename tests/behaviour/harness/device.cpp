@@ -13,6 +13,11 @@ std::string variable(const char* name, const char* otherwise) {
   return value != nullptr ? value : otherwise;
 }
 
+std::chrono::milliseconds stop_time(std::chrono::milliseconds usual) {
+  const std::string seconds = variable("BEHAVIOUR_STOP_SECONDS", "");
+  return seconds.empty() ? usual : std::chrono::seconds(std::stoi(seconds));
+}
+
 std::string device_name() { return variable("BEHAVIOUR_DEVICE", "farwire0"); }
 
 bool on_farwire() { return device_name().starts_with("farwire"); }

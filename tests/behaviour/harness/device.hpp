@@ -5,6 +5,7 @@
 #include <gtest/gtest.h>
 #include <infiniband/verbs.h>
 
+#include <chrono>
 #include <cstdint>
 #include <string>
 
@@ -37,6 +38,9 @@ inline constexpr bool sanitized = false;
 
 // The value of an environment variable, or `otherwise`.
 std::string variable(const char* name, const char* otherwise);
+
+// How long a test keeps a peer stopped: BEHAVIOUR_STOP_SECONDS, or else `usual`.
+std::chrono::milliseconds stop_time(std::chrono::milliseconds usual);
 
 // BEHAVIOUR_DEVICE, by default farwire0.
 std::string device_name();

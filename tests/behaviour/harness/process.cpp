@@ -13,6 +13,8 @@
 
 #include "harness/system.hpp"
 
+#include "harness/device.hpp"
+
 namespace behaviour {
 namespace {
 
@@ -37,7 +39,7 @@ void Link::put(const void* data, size_t size) const {
 }
 
 void Link::get(void* data, size_t size, Here here) const {
-  if (!is_readable(fd_, 2 * patience)) fail("the other process says nothing", here);
+  if (!is_readable(fd_, 2 * patience + stop_time({}))) fail("the other process says nothing", here);
   if (recv(fd_, data, size, MSG_WAITALL) != static_cast<ssize_t>(size)) {
     fail("the other process has gone", here);
   }
@@ -69,7 +71,8 @@ Process::~Process() {
 
 bool Process::passed(Here here) {
   int status = 0;
-  wait_until([&] { return waitpid(pid_, &status, WNOHANG) == pid_; }, here, 3 * patience);
+  wait_until([&] { return waitpid(pid_, &status, WNOHANG) == pid_; }, here,
+             3 * patience + stop_time({}));
   pid_ = -1;
   if (WIFSIGNALED(status))
     fail("a process died of signal " + std::to_string(WTERMSIG(status)), here);
