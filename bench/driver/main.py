@@ -16,6 +16,7 @@ import checking
 import ecosystem
 import iwarp
 import matches
+import plots
 import resources
 import roce
 import scaling
@@ -53,7 +54,10 @@ def parse_options() -> argparse.Namespace:
     add("--rounds", type=int, default=5, help="default %(default)s")
     add("--cores", type=list_of(cores), default=cores[:2], help="two; default the first two")
     add("--build", type=Path, help="a folder that is built already; default: build build/dev")
+    add("--plots", type=Path, metavar="FOLDER", help="draw the plots there, in place of the tables")
     options = parser.parse_args()
+    if options.plots and not options.plots.is_dir():
+        parser.error(f"--plots: {options.plots} is not a folder")
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
     if len(options.cores) != 2:
@@ -75,6 +79,8 @@ def main() -> int:
         del os.environ[name]
 
     machine = Machine(options.build or build_dev_preset(), [int(core) for core in options.cores])
+    if options.plots:
+        return 0 if plots.make(machine, options.plots, options.rounds) else 1
     complete = True
     if names := [name for name in options.rows if name in speed.ROWS]:
         complete &= speed.report(machine, names, options.tiers, options.rounds)
