@@ -2,7 +2,7 @@
 # Sourced by the scripts that need Debian packages.
 
 # What building farwire takes, without its tests.
-build_packages=(g++ cmake ninja-build libibverbs-dev librdmacm-dev libcli11-dev libfmt-dev
+build_packages=(g++ cmake make ninja-build libibverbs-dev librdmacm-dev libcli11-dev libfmt-dev
   libdw-dev libexpected-dev libisal-dev libpmix-dev nlohmann-json3-dev)
 # The stock programs that the demo and the tests run.
 client_packages=(ibverbs-utils rdmacm-utils perftest iproute2 util-linux mount)
@@ -24,7 +24,8 @@ is_installed() {
   [[ $(dpkg-query --show --showformat=' ${db:Status-Status}' "$1" 2>/dev/null) == *' installed'* ]]
 }
 
-has_apt() { command -v apt-get >/dev/null && command -v dpkg-query >/dev/null; }
+# Other releases and systems name some of the packages otherwise.
+is_debian_12() { grep -qsx VERSION_CODENAME=bookworm /etc/os-release; }
 
 # as_root_apt ARGUMENT...
 as_root_apt() {
@@ -34,10 +35,10 @@ as_root_apt() {
 }
 
 # need_packages PACKAGE...
-# Installs those that are missing, through sudo when not root. On a system without apt it lists
-# them and carries on, since their equivalents may well be there.
+# Installs those that are missing, through sudo when not root. On another system it lists them
+# and carries on, since their equivalents may well be there.
 need_packages() {
-  if ! has_apt; then
+  if ! is_debian_12; then
     echo "This needs your system's equivalents of these Debian packages: $*" >&2
     return 0
   fi
@@ -48,14 +49,13 @@ need_packages() {
   done
   ((${#missing[@]} > 0)) || return 0
 
-  if ((EUID != 0)) && ! command -v sudo >/dev/null; then
-    echo "Packages are missing. As root, run: apt-get install ${missing[*]}" >&2
-    return 1
-  fi
   echo "Installing ${missing[*]}" >&2
   # One unreachable source fails the update, yet the others may have all that we need.
   as_root_apt update >&2 || true
-  as_root_apt install --no-install-recommends "${missing[@]}" >/dev/null
+  if ! as_root_apt install --no-install-recommends "${missing[@]}" >/dev/null; then
+    echo "Packages are missing. As root, run: apt-get install ${missing[*]}" >&2
+    return 1
+  fi
 }
 
 # need_servers FOLDER
@@ -63,7 +63,7 @@ need_packages() {
 need_servers() {
   local folder=$1
   need_packages "${storage_packages[@]}"
-  if [[ -d $folder ]] || ! has_apt; then return 0; fi
+  if [[ -d $folder ]] || ! is_debian_12; then return 0; fi
   rm -rf "$folder.partial"
   mkdir -p "$folder.partial"
   (
