@@ -1,7 +1,7 @@
 add_library(farwire SHARED
   acceptor.cpp address.cpp block.cpp calls.cpp connection.cpp connection_transfers.cpp device.cpp
   hub.cpp hub_handlers.cpp link.cpp link_messages.cpp link_setup.cpp link_transfers.cpp
-  listener.cpp mesh.cpp send_queue.cpp service.cpp support.cpp
+  listener.cpp mesh.cpp send_queue.cpp service.cpp stack.cpp support.cpp
   group/collectives.cpp group/group.cpp group/pmix.cpp group/rendezvous.cpp
   raw/connection.cpp raw/link.cpp raw/link_setup.cpp raw/listener.cpp raw/memory.cpp
   reflective/c_calls.cpp reflective/journal.cpp reflective/joining.cpp reflective/locking.cpp

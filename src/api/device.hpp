@@ -66,7 +66,6 @@ class Device {
   // A word that peers read, to learn that their earlier requests have been executed.
   const ibv_mr& probe() const { return *probe_; }
 
-  bool is_builtin() const { return is_builtin_; }
   // Linux's siw reports no solicited events and has no time limit for a silent peer. An iWARP
   // adapter may place Writes out of order.
   bool is_foreign_iwarp() const { return !is_builtin_ && is_iwarp(); }

@@ -21,7 +21,7 @@ constexpr uint64_t most_journal_entries = 1000;
 const std::string* journal_path = nullptr;
 Tracer call_tracer = nullptr;
 std::atomic<uint64_t> errors{0};
-std::atomic<uint64_t> journal_entries{0};
+std::atomic<uint64_t> notes{0};
 
 void append_to_journal(const Finding& finding) {
   std::string line;
@@ -78,14 +78,15 @@ void configure_findings(std::string journal, Tracer tracer) {
   if (journal_path == nullptr && !journal.empty())
     journal_path = new std::string(std::move(journal));
   call_tracer = tracer;
-  errors = journal_entries = 0;
+  errors = notes = 0;
 }
 
 uint64_t error_count() { return errors; }
 
 void record(const Finding& finding) noexcept {
   const int saved = errno;
-  if (finding.is_error) ++errors;
+  // Each kind has its own share of the journal, or notes could crowd out the first error.
+  const uint64_t count = finding.is_error ? ++errors : ++notes;
   try {
     std::vector<std::string> lines{finding.message};
     for (const Trace& trace : finding.traces) {
@@ -93,9 +94,9 @@ void record(const Finding& finding) noexcept {
       for (const std::string& frame : trace.frames) lines.push_back("    " + frame);
     }
     // The checker says each thing once, and its leaks come all together.
-    const bool is_urgent = !finding.traces.empty() && errors < most_journal_entries;
+    const bool is_urgent = !finding.traces.empty() && count < most_journal_entries;
     write_lines(lines, is_urgent && finding.is_error ? Pacing::always : Pacing::limited);
-    if (journal_path != nullptr && ++journal_entries <= most_journal_entries) {
+    if (journal_path != nullptr && count <= most_journal_entries) {
       append_to_journal(finding);
     }
   } catch (const std::exception&) {

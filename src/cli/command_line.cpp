@@ -81,7 +81,7 @@ void gather_gateway_options(const CLI::App& command, Request& request) {
         {option.variable, adds_up ? fmt::to_string(fmt::join(given, ",")) : given.back()});
   }
   // Whoever names a wire means farwire's own, even on a machine that has an adapter.
-  if (request.settings.wire != Wire::automatic && std::getenv("FARWIRE_PROVIDER") == nullptr) {
+  if (request.settings.wire != Wire::automatic) {
     request.options.push_back({"FARWIRE_PROVIDER", "builtin"});
   }
 }

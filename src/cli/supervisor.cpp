@@ -113,8 +113,8 @@ Result<RunOutcome> observe(std::string counter_folder, const std::function<int()
     return fail_errno("cannot make a temporary folder for the results; set TMPDIR");
   }
   if (counter_folder.empty()) counter_folder = scratch.path();
-  std::set<pid_t> earlier;
-  for (const auto& process : counters_in(counter_folder)) earlier.insert(process.pid);
+  std::set<std::string> earlier;  // Not by process id, which repeats in each new container.
+  for (const auto& process : counters_in(counter_folder)) earlier.insert(process.file);
 
   const auto status = run_to_the_end([&] {
     setenv(Settings::journal_variable, journal.c_str(), 1);
@@ -127,7 +127,7 @@ Result<RunOutcome> observe(std::string counter_folder, const std::function<int()
     std::ofstream(outer, std::ios::app) << entries;
   }
   RunOutcome outcome{.processes = counters_in(counter_folder), .findings = parse_journal(entries)};
-  std::erase_if(outcome.processes, [&](const auto& one) { return earlier.contains(one.pid); });
+  std::erase_if(outcome.processes, [&](const auto& one) { return earlier.contains(one.file); });
   if (WIFSIGNALED(*status)) {
     outcome.signal = WTERMSIG(*status);
   } else {

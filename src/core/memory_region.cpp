@@ -112,10 +112,14 @@ Result<> MemoryRegion::change(int flags, ProtectionDomain* domain, void* address
   if (shape.domain == nullptr || shape.domain->context != context) {
     return fail(EINVAL, "the new PD must belong to the region's context");
   }
+  // To an observer, a region of other memory is another region.
+  Observer* observer =
+      (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0 ? device().observer() : nullptr;
   {
     const Lock lock(device().engine_lock());
     if (users() != 0) return fail(EBUSY, "{} window(s) are bound to the region", users());
     if (auto areas = examine(shape); !areas) return pass_on(areas);
+    if (observer != nullptr) observer->on_destroying(*this);
     stop();
   }
   wait_until_idle();
@@ -125,6 +129,10 @@ Result<> MemoryRegion::change(int flags, ProtectionDomain* domain, void* address
   auto areas = examine(shape);  // Pages may just have moved back.
   if (!areas) return pass_on(areas);
   take_shape(shape, *areas);
+  if (observer != nullptr) {
+    observer->on_destroyed(*this);
+    if (auto admitted = observer->on_created(*this); !admitted) return admitted;
+  }
   device().keys().publish_again(*record_, key_);
   for (QueuePair* qp : device().qps()) {
     if (qp != nullptr) qp->on_region_changed();

@@ -51,6 +51,8 @@ class Observer {
 
   // Requests, with the lock of their queue held. The first may set the request's `doom`.
   virtual Admission on_send_posted(QueuePair& qp, SendRequest& request) = 0;
+  // Whether so many more would be admitted.
+  virtual bool has_room(QueuePair& qp, uint32_t count) = 0;
   virtual bool may_start(QueuePair& qp) = 0;
   virtual void on_send_retired(QueuePair& qp, const SendRequest& request, ibv_wc_status status) = 0;
   // A completion of the send queue is about to enter its CQ.

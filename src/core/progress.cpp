@@ -18,6 +18,7 @@
 #include "base/cancellation.hpp"
 #include "base/log.hpp"
 #include "base/sanitizer.hpp"
+#include "host/blocked_signals.hpp"
 
 namespace farwire::core {
 namespace {
@@ -125,10 +126,6 @@ Result<> Progress::open(const ThreadPlace& place) {
 Result<> Progress::start() {
   if (started_) return {};
   Mutex::allow_bias();  // It is quick while the process has one thread.
-  sigset_t all;
-  sigset_t previous;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &previous);
   pthread_t thread{};
   struct Launch {
     Progress* progress;
@@ -141,8 +138,10 @@ Result<> Progress::start() {
     static_cast<Launch*>(argument)->is_running = true;
     self->thread_main();
   };
-  errno = pthread_create(&thread, nullptr, entry, &launch);
-  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  {
+    const host::BlockedSignals blocked;
+    errno = pthread_create(&thread, nullptr, entry, &launch);
+  }
   if (errno != 0) return fail_errno("cannot start the progress thread");
   pthread_detach(thread);
   // A thread may allocate as it starts, outside the engine lock. A fork just then would leave a

@@ -71,7 +71,9 @@ int QueuePair::post_send(ibv_send_wr* requests, ibv_send_wr** failed) {
 [[gnu::noinline]] int QueuePair::post_together(ibv_send_wr* requests, uint32_t count) {
   const Lock lock(lock_);
   if (state_ < IBV_QPS_RTS) return refuse(*requests, EINVAL);
-  if (!has_send_room(count)) return refuse(*requests, ENOMEM);
+  if (!has_send_room(count) || (observer_ != nullptr && !observer_->has_room(*this, count))) {
+    return refuse(*requests, ENOMEM);
+  }
   ibv_send_wr* failed = nullptr;
   const int error = post_chain(requests, &failed, [&](const ibv_send_wr& posted) {
     SendRequest trial{};

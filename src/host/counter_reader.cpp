@@ -130,6 +130,7 @@ Result<std::vector<ProcessCounters>> read_kept_counters(const std::string& folde
       const auto& name = header->process_name;
       found.push_back(read_process(file, *header, header->pid,
                                    {name.data(), strnlen(name.data(), name.size())}));
+      found.back().file = path;
     }
   }
   std::ranges::sort(found, {}, &ProcessCounters::pid);

@@ -172,6 +172,7 @@ struct ProcessCounters {
   uint64_t regions;
   uint64_t registered_bytes;
   std::vector<QpCounters> qps;
+  std::string file;  // If they were kept in one.
 };
 
 // The counters of every process that this user may look at, by process id. It disturbs none.

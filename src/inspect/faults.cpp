@@ -15,7 +15,7 @@ constexpr Duration reordering_delay = 500us;
 void announce_fault(const std::string& words) { record({"fault", "--fault: " + words, {}, false}); }
 
 bool makes_something(std::string_view verb) {
-  constexpr std::array words{"_create_", "_alloc_", "_reg_", "_modify_", "_open_"};
+  constexpr std::array words{"_create_", "_alloc_", "_reg_", "_rereg_", "_modify_", "_open_"};
   return std::ranges::any_of(words, [&](const char* word) { return verb.find(word) != verb.npos; });
 }
 

@@ -126,7 +126,7 @@ core::Observer::Admission Inspector::on_send_posted(core::QueuePair& qp,
     pending.forget_memory();
   }
   const bool is_live = qp.can_send();
-  if (strictness_ && is_live && Strictness::is_full(account)) return Admission::queue_full;
+  if (strictness_ && is_live && !Strictness::has_room(account, 1)) return Admission::queue_full;
   compare_mtus(account, pending, request);
   bool waits = faults_ && faults_->on_send_posted(qp, request);
   if (strictness_ && is_live) {
@@ -154,6 +154,11 @@ void Inspector::compare_mtus(const Account& account, const Pending& pending,
   } else if (checker_) {
     checker_->on_mtu_mismatch(account, pending, words);
   }
+}
+
+bool Inspector::has_room(core::QueuePair& qp, uint32_t count) {
+  const Lock lock(lock_);
+  return !strictness_ || !qp.can_send() || Strictness::has_room(ledger_.account_of(qp), count);
 }
 
 bool Inspector::may_start(core::QueuePair& qp) {

@@ -28,6 +28,7 @@ class Inspector final : public core::Observer {
   void on_destroying(core::Resource& resource) override;
   void on_destroyed(core::Resource& resource) override;
   Admission on_send_posted(core::QueuePair& qp, core::SendRequest& request) override;
+  bool has_room(core::QueuePair& qp, uint32_t count) override;
   bool may_start(core::QueuePair& qp) override;
   void on_send_retired(core::QueuePair& qp, const core::SendRequest& request,
                        ibv_wc_status status) override;

@@ -15,9 +15,9 @@ class Strictness final : core::Source, core::Task {
   Result<> charge(const core::Resource& resource);
   void refund(const core::Resource& resource);
 
-  // Whether an adapter's send queue would be full.
-  static bool is_full(const Account& account) {
-    return account.posted - account.covered >= account.qp->capacities().max_send_wr;
+  // In an adapter's send queue.
+  static bool has_room(const Account& account, uint32_t count) {
+    return account.posted - account.covered + count <= account.qp->capacities().max_send_wr;
   }
   // The QP's requests wait until the program has polled for a while, or has had time to go wrong.
   void defer(core::QueuePair& qp);

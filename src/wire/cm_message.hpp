@@ -58,11 +58,9 @@ struct Receipt {
 };
 
 enum class RejectReason : uint16_t {
-  no_resources = 3,
   timeout = 4,
   invalid_communication_id = 6,
   invalid_service_id = 8,
-  invalid_service_type = 9,
   invalid_path_mtu = 26,
   consumer = 28,
 };

@@ -257,9 +257,14 @@ TEST(ExtendedCq, ReadsWhatPollWouldGive) {
         EXPECT_EQ(ntohl(ibv_wc_read_imm_data(cq)), 5U);
         EXPECT_EQ(ibv_next_poll(cq), ENOENT);
         ibv_end_poll(cq);
+        EXPECT_EQ(ibv_start_poll(cq, &attributes), ENOENT);
 
         qp.move_to(IBV_QPS_ERR);
-        EXPECT_EQ(next_completion(node.cq.get()).wr_id, 2U);
+        start_batch(cq);
+        EXPECT_EQ(cq->wr_id, 2U);
+        EXPECT_EQ(ibv_next_poll(cq), ENOENT);
+        ibv_end_poll(cq);
+        EXPECT_FALSE(poll_one(node.cq.get()));
         link.sync();
       },
       [](const Link& link) {

@@ -14,7 +14,7 @@ namespace {
 using model::Batch;
 using model::Completion;
 using model::Mistake;
-using model::Request;
+using Step = model::Request;
 
 class Player {
  public:
@@ -88,7 +88,7 @@ class Player {
     }
   }
 
-  Wr request_for(const Request& request) const {
+  Wr request_for(const Step& request) const {
     Sges local = segments_of(request.local, request.size, request.segments);
     Remote remote = peers_areas_[request.area] + request.offset;
     if (request.mistake == Mistake::local_key) local.back().lkey ^= 1;
@@ -114,7 +114,7 @@ class Player {
   }
 
   void act(const Batch& batch) {
-    for (const Request& request : batch.requests) end_.qp.post(request_for(request));
+    for (const Step& request : batch.requests) end_.qp.post(request_for(request));
     // iWARP completes a Send or a Write before the peer has judged it, and so only the Read that
     // closes the batch is sure to fail.
     if (!on_iwarp() || batch.mistake == Mistake::none)

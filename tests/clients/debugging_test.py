@@ -281,6 +281,14 @@ class ForCi(Reported):
         self.assertEqual(launch([*launcher, "sh", "-c", f"{TRAFFIC} 1; exit 3"]).returncode, 3)
         self.assertEqual(launch([*launcher, "sh", "-c", "kill $$"]).returncode, -signal.SIGTERM)
 
+    def test_a_folder_may_hold_an_earlier_run_with_the_same_process_ids(self):
+        container = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc"]
+        if launch([*container, "true"]).returncode != 0:
+            self.skipTest("this user may not make a PID namespace")
+        launcher = under("--require-traffic", "--keep-counters", self.scratch_folder())
+        for _ in range(2):
+            self.assertEqual(self.output([*container, *launcher, TRAFFIC, "1"]), "succeeded: 4\n")
+
     def test_a_run_without_traffic_fails(self):
         text = self.complaint([*under("--require-traffic"), "true"], 1)
         self.assertEqual(text, "farwire: no RDMA operation took place\n")

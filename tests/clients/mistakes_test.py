@@ -73,6 +73,8 @@ STRICT = {
     "more_than_was_asked_for": "the receive queue is full, with 5 requests",
     "inline_unasked": "16 bytes are inline, and max_inline_data is 0",
     "over_the_lock_limit": "RLIMIT_MEMLOCK is 65536",
+    "grown_over_the_lock_limit": "ibv_rereg_mr: .*RLIMIT_MEMLOCK is 65536",
+    "cq_over_the_lock_limit": "ibv_create_cq.*: .*RLIMIT_MEMLOCK is 65536",
 }
 
 

@@ -54,7 +54,8 @@ void set_option(int descriptor, int level, int name, Value value) {
 
 Stream::Stream(int descriptor) : descriptor_(descriptor) {
   set_option(descriptor, IPPROTO_TCP, TCP_NODELAY, 1);
-  set_option(descriptor, SOL_SOCKET, SO_RCVTIMEO, timeval{.tv_sec = 60});
+  // A control connection is silent during three trials, of up to 30 s each.
+  set_option(descriptor, SOL_SOCKET, SO_RCVTIMEO, timeval{.tv_sec = 120});
   set_option(descriptor, SOL_SOCKET, SO_SNDTIMEO, timeval{.tv_sec = 10});
 }
 

@@ -10,7 +10,7 @@
 
 namespace farwire::cli::bench {
 
-// A TCP socket. Every failure is an exception, and so is a minute's silence.
+// A TCP socket. Every failure is an exception, and so are two minutes of silence.
 class Stream {
  public:
   enum class Waiting { asleep, polling };

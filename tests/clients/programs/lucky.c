@@ -46,7 +46,13 @@ static void receive_deregistered(bool wrong) {
 
 static void unmapped_early(bool wrong) {
   connect_ends();
+  CHECK(ibv_req_notify_cq(near.cq, 0) == 0);
   post(request(IBV_WR_RDMA_WRITE, 512));
+  // Its luck is that the device has finished. Any sooner, the library's thread could crash.
+  struct ibv_cq* cq = NULL;
+  void* cookie = NULL;
+  CHECK(ibv_get_cq_event(notices, &cq, &cookie) == 0);
+  ibv_ack_cq_events(cq, 1);
   if (!wrong) complete(&near);
   CHECK(munmap(near.buffer, buffer_size) == 0);
   if (wrong) complete(&near);
@@ -139,6 +145,21 @@ static void over_the_lock_limit(bool wrong) {
   CHECK(region != NULL && ibv_dereg_mr(region) == 0);
 }
 
+static void grown_over_the_lock_limit(bool wrong) {
+  over_the_lock_limit(false);
+  static char memory[1 << 20];
+  struct ibv_mr* region = ibv_reg_mr(pd, memory, 1, 0);
+  const size_t size = wrong ? sizeof memory : 16 << 10;
+  CHECK(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, memory, size, 0) == 0);
+  CHECK(ibv_dereg_mr(region) == 0);
+}
+
+static void cq_over_the_lock_limit(bool wrong) {
+  over_the_lock_limit(false);
+  struct ibv_cq* cq = ibv_create_cq(context, wrong ? 4096 : 16, NULL, NULL, 0);
+  CHECK(cq != NULL && ibv_destroy_cq(cq) == 0);
+}
+
 int main(int argc, char** argv) {
   const struct Case cases[] = {CASE(buffer_reused),
                                CASE(fetched_without_a_fence),
@@ -155,6 +176,8 @@ int main(int argc, char** argv) {
                                CASE(receive_used_after_posting),
                                CASE(more_than_was_asked_for),
                                CASE(inline_unasked),
-                               CASE(over_the_lock_limit)};
+                               CASE(over_the_lock_limit),
+                               CASE(grown_over_the_lock_limit),
+                               CASE(cq_over_the_lock_limit)};
   return run_case(cases, sizeof cases / sizeof *cases, argc, argv);
 }

@@ -1,4 +1,5 @@
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 
 #include <deque>
 #include <memory>
@@ -7,10 +8,14 @@
 #include <thread>
 #include <vector>
 
+#include "base/descriptor.hpp"
+#include "base/findings.hpp"
 #include "base/index_pool.hpp"
 #include "base/log.hpp"
 #include "base/mutex.hpp"
 #include "base/ring.hpp"
+#include "base/text.hpp"
+#include "host/text_file.hpp"
 
 namespace farwire {
 namespace {
@@ -125,6 +130,28 @@ TEST(Printable, EscapesWhatCouldDriveATerminal) {
   EXPECT_EQ(printable("gr\xc3\xbcn"), "gr\xc3\xbcn");
   EXPECT_EQ(printable("a\x1b[2J\n"), "a\\x1b[2J\\x0a");
   EXPECT_EQ(printable("\xc2\x9b \xc0\x80 \xe2\x82"), "\\xc2\\x9b \\xc0\\x80 \\xe2\\x82");
+}
+
+TEST(Sizes, AreReadAsPeopleTypeThem) {
+  EXPECT_EQ(size_from("4096"), 4096U);
+  EXPECT_EQ(size_from("64k"), 65536U);
+  EXPECT_EQ(size_from("1.5 MiB"), 3U << 19);
+  EXPECT_EQ(size_from("2 GB"), uint64_t{2} << 30);
+  for (const char* text : {"", "k", "-1", "1 TB", "nan", "1e30"}) EXPECT_FALSE(size_from(text));
+}
+
+TEST(Findings, NotesDoNotCrowdAnErrorOutOfTheJournal) {
+  const Descriptor file(memfd_create("journal", MFD_CLOEXEC));
+  const std::string path = "/proc/self/fd/" + std::to_string(file.get());
+  set_quiet(true);
+  configure_findings(path, nullptr);
+  for (int note = 0; note < 1001; ++note) record({"note", "a note", {}, false});
+  record({"error", "an error"});
+  const auto entries = parse_journal(host::read_text_file(path).value() + '\n');
+  configure_findings("", nullptr);
+  set_quiet(false);
+  EXPECT_EQ(entries.size(), 1001U);
+  EXPECT_TRUE(entries.back().finding.is_error);
 }
 
 }  // namespace
