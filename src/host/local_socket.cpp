@@ -128,6 +128,17 @@ Result<Descriptor> listen_locally(std::string_view name) {
   return socket;
 }
 
+Result<Descriptor> listen_at_first_free(const std::function<std::string()>& next_name) {
+  auto made =
+      Descriptor::from(socket(AF_UNIX, SOCK_SEQPACKET | socket_flags, 0), "cannot create a socket");
+  if (!made) return made;
+  for (std::string name = next_name(); !name.empty(); name = next_name()) {
+    if (call_at(*made, name, ::bind) && listen(made->get(), SOMAXCONN) == 0) return made;
+    if (errno != EADDRINUSE) return fail_errno(name);
+  }
+  return fail(EADDRINUSE, "every name is taken");
+}
+
 Result<> give_name(const Descriptor& socket, std::string_view name) {
   if (!call_at(socket, name, ::bind)) return fail_errno(name);
   return {};

@@ -3,8 +3,10 @@
 #include <sys/types.h>
 
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -53,6 +55,8 @@ class LocalSocket {
 
 // EADDRINUSE if the name is taken.
 Result<Descriptor> listen_locally(std::string_view name);
+// Tries one socket at each name that `next_name` gives, until that gives an empty one.
+Result<Descriptor> listen_at_first_free(const std::function<std::string()>& next_name);
 
 // Names a socket that has no name yet. EADDRINUSE if the name is taken.
 Result<> give_name(const Descriptor& socket, std::string_view name);

@@ -13,12 +13,12 @@ std::string name_of(SlotNumber number) {
 
 Result<Slot> Slot::claim() {
   // The lowest, because the RoCEv2 port needs a socket for every slot up to the highest in use.
-  for (unsigned candidate = 1; candidate <= last_slot; ++candidate) {
-    const auto number = static_cast<SlotNumber>(candidate);
-    auto listener = listen_locally(name_of(number));
-    if (listener) return Slot{number, std::move(*listener)};
-    if (listener.error().code != EADDRINUSE) return pass_on(listener);
-  }
+  unsigned candidate = 0;
+  auto listener = listen_at_first_free([&] {
+    return ++candidate <= last_slot ? name_of(static_cast<SlotNumber>(candidate)) : std::string();
+  });
+  if (listener) return Slot{static_cast<SlotNumber>(candidate), std::move(*listener)};
+  if (listener.error().code != EADDRINUSE) return pass_on(listener);
   return fail(ENOMEM, "{} processes of this network namespace have QPs, which is the limit",
               last_slot);
 }
