@@ -198,8 +198,9 @@ class More(Mounts):
             $node --op new; timeout 60 $node --login
             for _ in {{1..100}}; do [[ -b /dev/sda ]] || sleep 0.1; done
             dd status=none if={source} of=/dev/sda bs=128k oflag=direct
-            dd status=none if=/dev/sda bs=512k iflag=direct | md5sum
-            $node --logout"""
+            dd status=none if=/dev/sda bs=512k iflag=direct | md5sum"""
         )
         self.assertIn(checksum(data), output)
         self.assertEqual(checksum(disk.read_bytes()), checksum(data))
+        in_guest("mkfs.ext4 -q /dev/sda && mount /dev/sda /mnt; echo a-new-file >/mnt/file; umount /mnt")
+        self.assertIn(b"a-new-file", disk.read_bytes())

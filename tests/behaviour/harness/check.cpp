@@ -11,6 +11,8 @@
 #include <system_error>
 #include <thread>
 
+#include "harness/device.hpp"
+
 namespace behaviour {
 
 void fail(const std::string& what, Here here) {
@@ -36,7 +38,7 @@ void wait_until(const Condition& done, Here here, Clock::duration limit) {
 }
 
 void spin_until(const Condition& done, Here here) {
-  const auto deadline = Clock::now() + patience;
+  const auto deadline = Clock::now() + patience + stop_time({});
   for (unsigned tries = 1; !done(); ++tries) {
     if (tries % 4096 == 0 && Clock::now() > deadline) fail("timed out", here);
   }
