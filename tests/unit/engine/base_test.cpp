@@ -141,7 +141,8 @@ TEST(Sizes, AreReadAsPeopleTypeThem) {
 }
 
 TEST(Findings, NotesDoNotCrowdAnErrorOutOfTheJournal) {
-  const Descriptor file(memfd_create("journal", MFD_CLOEXEC));
+  // The process keeps its journal for good.
+  static const Descriptor file(memfd_create("journal", MFD_CLOEXEC));
   const std::string path = "/proc/self/fd/" + std::to_string(file.get());
   set_quiet(true);
   configure_findings(path, nullptr);
