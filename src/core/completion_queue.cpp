@@ -126,7 +126,7 @@ CompletionQueue::~CompletionQueue() {
 // Calls `copy(index, entry)` for each completion that it removes.
 template <class Copy>
 uint32_t CompletionQueue::take(uint32_t wanted, Copy copy) {
-  const Lock lock(lock_);
+  std::unique_lock lock(lock_);
   const uint32_t size = size_.load(std::memory_order_relaxed);
   const uint32_t count = std::min(size, wanted);
   for (uint32_t index = 0; index < count; ++index) {
@@ -142,6 +142,8 @@ uint32_t CompletionQueue::take(uint32_t wanted, Copy copy) {
   // Starting over keeps a large CQ that is seldom full within a few cache lines.
   head_ = count == size ? 0 : head_ + count;
   size_.store(size - count, std::memory_order_relaxed);
+  lock.unlock();
+  progress_.wait_for_answers();
   return count;
 }
 

@@ -125,6 +125,16 @@ class alignas(4096) Progress {
     polls_.store(0);
     if (attention_.load() == Attention::dozing) wake();
   }
+  // A program may end on seeing a completion, and its peer must not then go unanswered. So a source
+  // that completes receives ahead of their acknowledgement says so, under the engine lock.
+  void set_owes_answers(bool owes) { owes_answers_.store(owes, std::memory_order_relaxed); }
+  // After taking completions, with no lock held.
+  void wait_for_answers() {
+    if (owes_answers_.load(std::memory_order_relaxed)) [[unlikely]] {
+      const Lock lock(engine_lock_);
+    }
+  }
+
   bool is_polled() const { return attention_.load(std::memory_order_relaxed) == Attention::dozing; }
 
  private:
@@ -157,6 +167,7 @@ class alignas(4096) Progress {
   std::atomic<Instant> next_due_{never};
   std::atomic<uint32_t> polls_{0};
   std::atomic<Attention> attention_{Attention::awake};
+  std::atomic<bool> owes_answers_{false};
 
   alignas(64) Mutex tasks_lock_;
   Task::Queue tasks_;

@@ -265,6 +265,7 @@ TEST(CmChurn, AServerStaysLevelAsClientsComeAndGo) {
         const size_t descriptors = open_descriptors().size();
         const size_t thread_count = threads().size();
         const size_t mappings = mapping_count();
+        const size_t heap = heap_bytes();
         const size_t memory = resident_bytes();
         link.sync();
         serve(cm, processes * each);
@@ -272,7 +273,9 @@ TEST(CmChurn, AServerStaysLevelAsClientsComeAndGo) {
         EXPECT_EQ(threads().size(), thread_count);
         if (sanitized) return;  // A sanitizer holds on to freed memory.
         EXPECT_LE(mapping_count(), mappings + 8);
-        EXPECT_LE(resident_bytes(), memory + mib);
+        // Connections to another host are remembered for 2 s, and their pages stay in the heap.
+        wait_until([&] { return heap_bytes() <= heap + 128 * kib; });
+        EXPECT_LE(resident_bytes(), memory + (has_two_hosts() ? 4 * mib : mib));
       });
 }
 

@@ -1,11 +1,14 @@
 // Peers that are killed or stopped, and threads that share objects.
 
 #include <arpa/inet.h>
+#include <sched.h>
+#include <unistd.h>
 
 #include <array>
 #include <deque>
 
 #include "harness/end.hpp"
+#include "harness/system.hpp"
 
 namespace behaviour {
 namespace {
@@ -122,6 +125,36 @@ TEST(KilledPeer, ItsSuccessorIsNotMistakenForIt) {
     fresh.sync();
     second.join();
   });
+}
+
+// As fio's server does. On one core, the woken thread runs ahead of the one that woke it.
+void receive_and_leave(const Link& link) {
+  keep_to_one_core();
+  const End b(link);
+  b.qp.post_receive({b.buffer.sge()});
+  check(ibv_req_notify_cq(b.cq.get(), 0));
+  const sched_param no_priority{};
+  for (const int thread : threads()) {
+    if (thread != getpid()) check(sched_setscheduler(thread, SCHED_IDLE, &no_priority));
+  }
+  b.sync();
+  EXPECT_TRUE(is_readable(b.channel->fd, patience));
+  b.success();
+  leave();
+}
+
+TEST(DepartedPeer, HasAcknowledgedWhatItReceived) {
+  for (int round = 0; round < 3; ++round) {
+    run([] {
+      Process peer(receive_and_leave);
+      const End a(peer.link());
+      a.sync();
+      std::this_thread::sleep_for(5ms);
+      a.qp.post(Wr::send({a.buffer.sge(0, 8)}));
+      EXPECT_EQ(a.completion().status, IBV_WC_SUCCESS);
+      peer.join();
+    });
+  }
 }
 
 TEST(StoppedPeer, OutlastsTheRetriesAndCarriesOn) {

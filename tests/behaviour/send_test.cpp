@@ -1,12 +1,12 @@
 // Send and receive on a reliable connection, and the rules of the send queue.
 
 #include <arpa/inet.h>
-#include <sched.h>
 
 #include <array>
 
 #include "harness/counters.hpp"
 #include "harness/end.hpp"
+#include "harness/system.hpp"
 
 namespace behaviour {
 namespace {
@@ -343,10 +343,7 @@ TEST(ReceiveQueue, RefusesTooManySgesAndTooManyRequests) {
 TEST(Send, SucceedsIfItsReceiverClosesAtOnce) {
   for (int round = 0; round < 20; ++round) {
     run([] {
-      cpu_set_t one_core;
-      CPU_ZERO(&one_core);
-      CPU_SET(sched_getcpu(), &one_core);
-      check(sched_setaffinity(0, sizeof one_core, &one_core));
+      keep_to_one_core();
       connected(
           [](End& a) {
             a.sync();

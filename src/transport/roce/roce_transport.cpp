@@ -24,6 +24,10 @@ uint32_t window_for(size_t buffer_bytes, uint32_t mtu) {
   return static_cast<uint32_t>(std::min(buffer_bytes / (mtu + overhead), most));
 }
 
+bool completes_a_receive(const wire::Headers& headers) {
+  return headers.last && (headers.verb == wire::Verb::send || headers.has_immediate);
+}
+
 bool is_one_sided(const wire::Headers& headers) {
   return (headers.verb == wire::Verb::write && !headers.has_immediate && headers.last) ||
          headers.verb == wire::Verb::read || headers.verb == wire::Verb::compare_swap ||
@@ -262,6 +266,7 @@ bool RoceTransport::take_packet(const Received& received) {
     const host::IpAddress& group = received.route.destination;
     return group.is_multicast() && take_datagram(device_.groups().members(group), received);
   }
+  if (completes_a_receive(headers)) device_.progress().set_owes_answers(true);
   Endpoint* endpoint = endpoint_of(qp);
   if (endpoint == nullptr || !endpoint->on_packet(*batch_time_, received)) return false;
   if (!endpoint->is_in_batch) batch_.push_back(endpoint);
@@ -283,6 +288,8 @@ void RoceTransport::end_of_batch() {
   }
   batch_.clear();
   if (!crowded_.empty()) serve_waiters(now);
+  port_->flush();
+  device_.progress().set_owes_answers(false);
   batch_time_.reset();
   last_batch_ = now;
   lookout_.end_of_batch(now);

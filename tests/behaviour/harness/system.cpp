@@ -5,6 +5,7 @@
 #include <linux/capability.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <malloc.h>
 #include <net/if.h>
 #include <sched.h>
 #include <sys/ioctl.h>
@@ -87,7 +88,12 @@ std::string status_field(pid_t task, const std::string& name) {
   fail("task " + std::to_string(task) + " has no " + name);
 }
 
-size_t resident_bytes() { return std::stoul(status_field(getpid(), "VmRSS")) * kib; }
+size_t resident_bytes() {
+  const auto field = [](const char* name) { return std::stoul(status_field(getpid(), name)); };
+  return (field("RssAnon") + field("RssShmem")) * kib;
+}
+
+size_t heap_bytes() { return mallinfo2().uordblks; }
 
 size_t resident_pages(Bytes pages) {
   std::vector<unsigned char> flags(pages.size() / page);
@@ -129,6 +135,12 @@ bool may_read_other_processes() {
     const iovec place{&byte, 1};
     return process_vm_readv(getppid(), &place, 1, &place, 1, 0) == 1;
   });
+}
+
+void keep_to_one_core() {
+  cpu_set_t one_core{};
+  CPU_SET(sched_getcpu(), &one_core);
+  check(sched_setaffinity(0, sizeof one_core, &one_core));
 }
 
 void drop_capabilities() {

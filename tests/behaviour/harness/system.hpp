@@ -20,7 +20,10 @@ std::vector<int> open_descriptors();
 std::vector<int> threads();
 // A value from /proc/TASK/status, such as that of "SigBlk".
 std::string status_field(pid_t task, const std::string& name);
+// Without the pages of files, which come and go with the code that runs.
 size_t resident_bytes();
+// What malloc has given out.
+size_t heap_bytes();
 size_t resident_pages(Bytes pages);
 size_t mapping_count();
 // Whether `address` lies in a MAP_SHARED mapping.
@@ -45,6 +48,8 @@ void forbid_cross_memory_calls(uint32_t action);
 void forbid_all_calls_but_exit();
 // Whether a process may use process_vm_readv on its parent, as seccomp or Yama may forbid.
 bool may_read_other_processes();
+// For this thread and those that it starts.
+void keep_to_one_core();
 void drop_capabilities();
 void become_nobody();
 bool may_become_nobody();
