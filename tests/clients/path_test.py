@@ -208,6 +208,19 @@ class TwoHosts(PathCase):
         self.ip(self.near, "link set dev eth mtu 1500")
         self.assertIn("ok MTU the port's MTU is 1024 here", self.good_report())
 
+    def test_a_path_that_is_not_the_ports_own(self):
+        self.ip(
+            self.near,
+            "link add name wide mtu 9000 index 70 type veth peer name end index 71",
+            "address add 203.0.113.2/24 dev wide",
+            "link set dev end up",
+            "link set dev wide up",
+            f"route add {FAR} via 192.0.2.1",
+            "route replace default dev wide",
+        )
+        self.listen(host=self.far)
+        self.assertRegex(self.bad_report(), f"broken MTU .* wide, .* from {NEAR}.* --interface")
+
     def test_long_packets_that_vanish_on_the_way_back(self):
         self.firewall(self.router, "forward", "iifname far ip length gt 1000 drop")
         self.listen(host=self.far)

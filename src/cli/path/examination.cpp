@@ -128,6 +128,12 @@ Finding translation(const Observations& seen) {
   return {Verdict::ok, "none: addresses and ports arrive as they were sent"};
 }
 
+bool leaves_by_another_interface(const Observations& seen, const PortIdentity& identity) {
+  const auto source =
+      std::ranges::find(identity.gids, seen.as_sent.from.ip, &PortIdentity::Gid::ip);
+  return source != identity.gids.end() && source->interface_index != identity.interface_index;
+}
+
 Finding packet_size(const Observations& seen, const PortIdentity& identity,
                     const Introduction& peer) {
   const unsigned passing = seen.echo ? std::min(seen.size_out, seen.size_back) : seen.size_out;
@@ -135,17 +141,23 @@ Finding packet_size(const Observations& seen, const PortIdentity& identity,
       format("the port's MTU is {} here and {} there, which takes packets of {} bytes",
              identity.mtu, peer.port_mtu, seen.size_needed);
   if (passing >= seen.size_needed) return {Verdict::ok, format("{}; they pass", ports)};
+  const std::string finding =
+      format("the path's MTU is too small: {}, but the largest that passed had {}", ports, passing);
+  if (leaves_by_another_interface(seen, identity)) {
+    return {Verdict::broken, finding,
+            format("The ports follow the MTU of {}, but this path leaves from {}. Give both hosts "
+                   "the --interface of this path.",
+                   identity.interface_name, seen.as_sent.from.ip.text())};
+  }
   const std::string raising =
       format("Raise the MTU of every link on the path to {} or more", seen.size_needed);
   const bool fits_any =
       passing >= host::smallest_roce_mtu + host::roce_overhead(seen.as_sent.to.ip.is_ipv4());
-  return {
-      Verdict::broken,
-      format("the path's MTU is too small: {}, but the largest that passed had {}", ports, passing),
-      fits_any ? format("{}, or lower that of both hosts' interfaces, which their ports "
-                        "follow. Here: ip link set dev {} mtu {}",
-                        raising, identity.interface_name, passing)
-               : raising + "."};
+  return {Verdict::broken, finding,
+          fits_any ? format("{}, or lower that of both hosts' interfaces, which their ports "
+                            "follow. Here: ip link set dev {} mtu {}",
+                            raising, identity.interface_name, passing)
+                   : raising + "."};
 }
 
 Finding lids(const Observations& seen, const PortIdentity& identity, const Introduction& peer) {
