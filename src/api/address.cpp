@@ -49,6 +49,20 @@ std::string default_interface() {
   return {};
 }
 
+// Of the interfaces that are up, with their names.
+std::vector<std::pair<std::string, Address>> interface_addresses() {
+  ifaddrs* list = nullptr;
+  if (getifaddrs(&list) != 0) fail_errno("cannot list the network interfaces");
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, freeifaddrs);
+  std::vector<std::pair<std::string, Address>> found;
+  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
+    const int family = entry->ifa_addr != nullptr ? entry->ifa_addr->sa_family : AF_UNSPEC;
+    if ((family != AF_INET && family != AF_INET6) || (entry->ifa_flags & IFF_UP) == 0) continue;
+    found.emplace_back(entry->ifa_name, Address(entry->ifa_addr));
+  }
+  return found;
+}
+
 }  // namespace
 
 Address::Address(const sockaddr* address) {
@@ -68,6 +82,12 @@ bool Address::is_loopback() const {
 
 bool Address::is_wildcard() const {
   return is_ipv6() ? IN6_IS_ADDR_UNSPECIFIED(&storage_.sin6_addr) : ipv4() == INADDR_ANY;
+}
+
+bool Address::is_own() const {
+  return is_loopback() || std::ranges::any_of(interface_addresses(), [&](const auto& entry) {
+           return entry.second.host() == host();
+         });
 }
 
 Address Address::with_port(uint16_t port) const {
@@ -110,21 +130,15 @@ std::vector<Address> resolve(std::string_view text, Purpose purpose) {
 }
 
 std::vector<Address> own_addresses() {
-  ifaddrs* list = nullptr;
-  if (getifaddrs(&list) != 0) fail_errno("cannot list the network interfaces");
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, freeifaddrs);
   const std::string_view chosen = variable("FARWIRE_INTERFACE");
   const std::string preferred = default_interface();
 
   std::vector<Address> found;
-  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
-    const int family = entry->ifa_addr != nullptr ? entry->ifa_addr->sa_family : AF_UNSPEC;
-    if ((family != AF_INET && family != AF_INET6) || (entry->ifa_flags & IFF_UP) == 0) continue;
-    const Address address(entry->ifa_addr);
+  for (const auto& [interface, address] : interface_addresses()) {
     // A link-local address means nothing to a peer without the name of its own interface.
     if (address.host().starts_with("fe80:")) continue;
-    if (!chosen.empty() && chosen != entry->ifa_name && chosen != address.host()) continue;
-    found.insert(preferred == entry->ifa_name ? found.begin() : found.end(), address);
+    if (!chosen.empty() && chosen != interface && chosen != address.host()) continue;
+    found.insert(preferred == interface ? found.begin() : found.end(), address);
   }
   std::ranges::stable_sort(
       found, {}, [](const Address& it) { return std::pair(it.is_loopback(), it.is_ipv6()); });

@@ -64,7 +64,7 @@ Route Device::route(const Address& local, const Address& peer) const {
   if (is_iwarp()) {
     route.wire = "iwarp";
   } else if (is_builtin_) {
-    const bool is_local = peer.is_loopback() || peer.host() == local.host();
+    const bool is_local = peer.host() == local.host() || peer.is_own();
     if (is_local && !lower_case(variable("FARWIRE_WIRE")).starts_with("roce")) route.wire = "shm";
   } else {
     ibv_port_attr port{};

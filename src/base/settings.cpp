@@ -66,24 +66,21 @@ Result<> store_wire(Settings& settings, std::string_view text) {
 }
 
 Result<> store_udp_port(Settings& settings, std::string_view text) {
-  uint16_t port = 0;
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, port);
-  if (error != std::errc{} || stop != end || port == 0) {
+  const uint64_t port = count_from(text).value_or(0);
+  if (port == 0 || port > UINT16_MAX) {
     return fail(EINVAL, "'{}' is not valid; use a port number from 1 to 65535", text);
   }
-  settings.udp_port = port;
+  settings.udp_port = static_cast<uint16_t>(port);
   return {};
 }
 
 Result<> store_number(std::optional<unsigned>& setting, unsigned least, unsigned most,
                       std::string_view text) {
-  unsigned number = 0;
-  const auto [stop, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc{} || stop != text.end() || number < least || number > most) {
+  const auto number = count_from(text);
+  if (!number || *number < least || *number > most) {
     return fail(EINVAL, "'{}' is not valid; use a number from {} to {}", text, least, most);
   }
-  setting = number;
+  setting = static_cast<unsigned>(*number);
   return {};
 }
 

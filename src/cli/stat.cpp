@@ -138,6 +138,8 @@ Json qp_as_json(const host::QpCounters& qp) {
   return json;
 }
 
+}  // namespace
+
 Json processes_as_json(Processes processes, const StatView& view) {
   Json list = Json::array();
   for (const host::ProcessCounters& process : processes) {
@@ -155,8 +157,6 @@ Json processes_as_json(Processes processes, const StatView& view) {
   }
   return list;
 }
-
-}  // namespace
 
 std::string counters_as_table(Processes processes, const StatView& view) {
   if (processes.empty()) return "No process that this user can see has the device open.\n";
@@ -180,47 +180,6 @@ std::string counters_as_table(Processes processes, const StatView& view) {
 
 std::string counters_as_json(Processes processes, const StatView& view) {
   return Json{{"processes", processes_as_json(processes, view)}}.dump(view.interval ? -1 : 2) +
-         "\n";
-}
-
-size_t RunOutcome::error_count() const {
-  return std::ranges::count_if(findings, [](const auto& entry) { return entry.finding.is_error; });
-}
-
-uint64_t RunOutcome::operations() const {
-  uint64_t sum = 0;
-  for (const host::ProcessCounters& process : processes) {
-    if (!process.totals) continue;
-    for_each_traffic(
-        [&](size_t path, size_t kind) { sum += process.totals->traffic[path][kind].operations; });
-  }
-  return sum;
-}
-
-std::string outcome_as_json(const RunOutcome& outcome) {
-  Json findings = Json::array();
-  for (const auto& [pid, process, finding] : outcome.findings) {
-    Json stacks = Json::array();
-    for (const auto& [title, frames] : finding.traces) {
-      stacks.push_back({{"title", printable(title)}, {"frames", Json::array()}});
-      for (const std::string& frame : frames) stacks.back()["frames"].push_back(printable(frame));
-    }
-    findings.push_back({{"pid", pid},
-                        {"process", printable(process)},
-                        {"severity", finding.is_error ? "error" : "note"},
-                        {"kind", printable(finding.kind)},
-                        {"message", printable(finding.message)},
-                        {"stacks", stacks}});
-  }
-  const auto or_null = [](std::optional<int> number) { return number ? Json(*number) : Json(); };
-  return Json{{"version", 1},
-              {"status", or_null(outcome.status)},
-              {"signal", or_null(outcome.signal)},
-              {"errors", outcome.error_count()},
-              {"operations", outcome.operations()},
-              {"findings", findings},
-              {"processes", processes_as_json(outcome.processes, {})}}
-             .dump(2) +
          "\n";
 }
 

@@ -1,12 +1,12 @@
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <span>
 #include <string>
 
-#include "base/findings.hpp"
 #include "base/time.hpp"
-#include "host/counters.hpp"
+#include "host/counter_reader.hpp"
 
 namespace farwire::cli {
 
@@ -23,17 +23,7 @@ struct StatView {
 std::string counters_as_table(Processes processes, const StatView& view);
 // Has every counter, so that a script needs no defaults. With an interval, it is one line.
 std::string counters_as_json(Processes processes, const StatView& view);
-
-// What became of a command and its descendants.
-struct RunOutcome {
-  std::optional<int> status;
-  std::optional<int> signal;
-  std::vector<host::ProcessCounters> processes;
-  std::vector<JournalEntry> findings;
-
-  size_t error_count() const;
-  uint64_t operations() const;
-};
-std::string outcome_as_json(const RunOutcome& outcome);
+// The list within that.
+nlohmann::ordered_json processes_as_json(Processes processes, const StatView& view);
 
 }  // namespace farwire::cli

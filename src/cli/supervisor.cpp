@@ -14,7 +14,7 @@
 
 #include "base/findings.hpp"
 #include "base/log.hpp"
-#include "cli/stat.hpp"
+#include "cli/outcome.hpp"
 #include "host/text_file.hpp"
 
 namespace farwire::cli {

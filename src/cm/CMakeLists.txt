@@ -5,6 +5,7 @@ add_library(farwire_cm STATIC
   exchange.cpp
   farewell.cpp
   ib_connector.cpp
+  ib_listener.cpp
   ib_port.cpp
   ib_request.cpp
   ib_session.cpp

@@ -1,13 +1,10 @@
 #include "cm/ib_connector.hpp"
 
-#include <list>
-
 #include "base/log.hpp"
 #include "base/random.hpp"
 #include "cm/ib_request.hpp"
 #include "cm/ib_session.hpp"
 #include "cm/local_carrier.hpp"
-#include "core/acceptor.hpp"
 #include "core/attributes.hpp"
 
 namespace farwire::cm {
@@ -21,53 +18,6 @@ constexpr unsigned id_bits_within_slot = host::qp_bits_within_slot + 8;
 constexpr uint8_t full_backlog_timeout = 18;
 
 }  // namespace
-
-class IbConnector::PortListener final : public Listener {
- public:
-  PortListener(IbConnector& connector, const host::Binding& binding, Observer& observer,
-               std::vector<Descriptor> sockets)
-      : connector_(connector),
-        binding_(binding),
-        observer_(observer),
-        sockets_(std::move(sockets)) {
-    connector_.listeners_.push_back(this);
-  }
-  ~PortListener() override { std::erase(connector_.listeners_, this); }
-
-  Result<> start() {
-    for (const Descriptor& socket : sockets_) {
-      auto& acceptor = acceptors_.emplace_back(connector_.device_.progress(), socket.get(),
-                                               [this](auto peer) { adopt(std::move(peer)); });
-      if (auto started = acceptor.start(); !started) return started;
-    }
-    return {};
-  }
-
-  Result<> claim(RemoteHosts& hosts) {
-    const auto space = static_cast<rdma_port_space>(binding_.space);
-    return hosts.claim_service(service_id_of(space, binding_.port), binding_.ip)
-        .map([&](auto made) { claim_ = std::move(made); });
-  }
-
-  bool serves(const Path& path) const {
-    return binding_.space == path.space && binding_.port == path.local.port &&
-           binding_.covers(path.local.ip);
-  }
-  Observer& observer() const { return observer_; }
-
- private:
-  void adopt(host::LocalSocket peer) {
-    auto carrier = LocalCarrier::create(connector_.device_.progress(), std::move(peer), connector_);
-    if (carrier) connector_.incoming_.insert(std::move(*carrier));
-  }
-
-  IbConnector& connector_;
-  host::Binding binding_;
-  Observer& observer_;
-  std::vector<Descriptor> sockets_;
-  std::list<core::Acceptor> acceptors_;
-  std::unique_ptr<core::ManagementPort::Claim> claim_;
-};
 
 IbConnector::IbConnector(core::Device& device, core::ManagementPort* network) : device_(device) {
   if (network != nullptr) {
@@ -107,7 +57,7 @@ Result<std::unique_ptr<Listener>> IbConnector::listen(const host::Binding& bindi
   if (auto started = device_.progress().start(); !started) return pass_on(started);
   auto sockets = claim.listen();
   if (!sockets) return pass_on(sockets);
-  auto listener = std::make_unique<PortListener>(*this, binding, observer, std::move(*sockets));
+  auto listener = std::make_unique<IbListener>(*this, binding, observer, std::move(*sockets));
   if (auto started = listener->start(); !started) return pass_on(started);
   if (!remote_hosts_ || binding.ip.is_loopback() ||
       has_only_loopback(device_.network_knowing(binding.ip))) {
@@ -119,6 +69,11 @@ Result<std::unique_ptr<Listener>> IbConnector::listen(const host::Binding& bindi
          claimed.error().cause);
   }
   return listener;
+}
+
+void IbConnector::adopt(host::LocalSocket caller) {
+  auto carrier = LocalCarrier::create(device_.progress(), std::move(caller), *this);
+  if (carrier) incoming_.insert(std::move(*carrier));
 }
 
 Result<std::unique_ptr<Session>> IbConnector::connect(const Path& path, const Terms& ours,
@@ -207,15 +162,14 @@ bool IbConnector::deliver(Carrier& carrier, const wire::CmMessage& message) {
          !std::holds_alternative<wire::ServiceRequest>(message.body);
 }
 
-IbConnector::PortListener* IbConnector::listener_for(
-    const std::optional<IncomingRequest>& request) const {
+IbListener* IbConnector::listener_for(const std::optional<IncomingRequest>& request) const {
   if (!request) return nullptr;
   const auto found = std::find_if(listeners_.begin(), listeners_.end(),
                                   [&](const auto* known) { return known->serves(request->path); });
   return found != listeners_.end() ? *found : nullptr;
 }
 
-void IbConnector::start_session(PortListener& listener, Carrier& carrier,
+void IbConnector::start_session(IbListener& listener, Carrier& carrier,
                                 const wire::CmMessage& message, const IncomingRequest& request) {
   auto session = std::make_unique<IbSession>(*this, request.path.is_remote);
   session->take_request(carrier.shared_from_this(), message, request.path);
@@ -225,7 +179,7 @@ void IbConnector::start_session(PortListener& listener, Carrier& carrier,
 void IbConnector::on_message(Carrier& carrier, const wire::CmMessage& message) {
   if (deliver(carrier, message)) return;
   const auto request = read_request(message, core::port_mtu(device_));
-  PortListener* listener = listener_for(request);
+  IbListener* listener = listener_for(request);
   if (listener == nullptr) return carrier.send(no_such_service(message));
   start_session(*listener, carrier, message, *request);
 }
@@ -234,7 +188,7 @@ void IbConnector::on_message(Carrier& carrier, const wire::CmMessage& message) {
 void IbConnector::on_message(RemoteCarrier& carrier, const wire::CmMessage& message) {
   if (deliver(carrier, message)) return;
   auto request = read_request(message, core::port_mtu(device_));
-  PortListener* listener = listener_for(request);
+  IbListener* listener = listener_for(request);
   const auto& peer = carrier.peer();
   // Other addresses than the packet's would reach a loopback listener, or aim a QP at a third host.
   if (listener == nullptr || request->path.local.ip != peer.local ||

@@ -11,6 +11,7 @@
 #include "cm/carrier.hpp"
 #include "cm/connector.hpp"
 #include "cm/farewell.hpp"
+#include "cm/ib_listener.hpp"
 #include "cm/ib_port.hpp"
 #include "cm/party.hpp"
 #include "cm/remote_hosts.hpp"
@@ -41,6 +42,11 @@ class IbConnector final : public Connector,
   Result<std::unique_ptr<Session>> connect(const Path& path, const Terms& ours,
                                            Session::Observer& observer);
 
+  // For listeners.
+  void add(IbListener& listener) { listeners_.push_back(&listener); }
+  void remove(IbListener& listener) { std::erase(listeners_, &listener); }
+  void adopt(host::LocalSocket caller);
+
   // For parties.
   core::Device& device() const { return device_; }
   wire::CommunicationId unused_id(bool is_remote) const;
@@ -52,7 +58,6 @@ class IbConnector final : public Connector,
   Result<std::shared_ptr<Carrier>> carrier_for(const Path& path, bool fresh);
 
  private:
-  class PortListener;
   using PortKey = std::tuple<rdma_port_space, host::IpAddress, uint16_t>;
 
   void on_message(Carrier& carrier, const wire::CmMessage& message) override;
@@ -67,15 +72,15 @@ class IbConnector final : public Connector,
   // False for a new request.
   bool deliver(Carrier& carrier, const wire::CmMessage& message);
   Party* party_for(const Carrier& carrier, const wire::CmMessage& message) const;
-  PortListener* listener_for(const std::optional<IncomingRequest>& request) const;
-  void start_session(PortListener& listener, Carrier& carrier, const wire::CmMessage& message,
+  IbListener* listener_for(const std::optional<IncomingRequest>& request) const;
+  void start_session(IbListener& listener, Carrier& carrier, const wire::CmMessage& message,
                      const IncomingRequest& request);
 
   core::Device& device_;
   IbPort::Registry ports_;
   std::optional<RemoteHosts> remote_hosts_;
   bool has_warned_of_network_ = false;
-  std::vector<PortListener*> listeners_;
+  std::vector<IbListener*> listeners_;
   std::unordered_map<wire::CommunicationId, Party*> parties_;
   std::map<Party::RequestKey, Party*> passive_parties_;
   // All connections to one port share a carrier, which closes with the last of them. The other

@@ -44,7 +44,9 @@ Result<> IbSession::send_request() {
     warn("cannot connect to {}: {}", path_.remote.text(), error.cause);
     request_.reset();
     observer_->on_event(RDMA_CM_EVENT_UNREACHABLE, -EACCES, {});
-  } else if (error.code != ECONNREFUSED && error.code != EAGAIN) {
+  } else if (error.code == EAGAIN) {
+    schedule(Clock::now() + 10ms);  // The listener's queue is full.
+  } else if (error.code != ECONNREFUSED) {
     return pass_on(carrier);
   } else if (path_.qp_type == IBV_QPT_UD) {
     on_reply(wire::ServiceReply{wire::ServiceStatus::unsupported});

@@ -61,7 +61,7 @@ std::string Device::why_unreachable(const Destination& destination) const {
 }
 
 const host::Network& Device::network_knowing(const host::IpAddress& ip) {
-  if (!network_.owns(ip)) {
+  if (!network_.owns(ip) && (ip.is_wildcard() || host::may_be_local(ip))) {
     if (auto network = host::Network::read()) network_ = std::move(*network);
   }
   return network_;

@@ -80,7 +80,7 @@ class Device {
 
   // Checks an address vector, and finds where it leads.
   Result<Destination> resolve(const ibv_ah_attr& address);
-  // The host's addresses, read again if `ip` is not among them.
+  // The host's addresses, read again if `ip` is a wildcard, or may have joined them.
   const host::Network& network_knowing(const host::IpAddress& ip);
 
   const host::Network& network() { return network_; }

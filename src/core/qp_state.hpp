@@ -7,7 +7,7 @@
 #include "base/error.hpp"
 #include "base/time.hpp"
 
-// The rules of ibv_modify_qp, and what its timer codes mean.
+// The rules of ibv_modify_qp, and what its codes for sizes and times mean.
 namespace farwire::core {
 
 std::string_view name_of(ibv_qp_state state);
@@ -17,6 +17,8 @@ Result<> check_modification(ibv_qp_type type, ibv_qp_state current, const ibv_qp
                             int mask);
 // Copies the attributes that `mask` names, apart from the state.
 void apply_attributes(ibv_qp_attr& attributes, const ibv_qp_attr& wanted, int mask);
+
+constexpr uint32_t bytes_of(ibv_mtu mtu) { return 128U << mtu; }
 
 // How long a requester tries to reach a silent peer. Duration::max() is for ever.
 Duration retry_patience(const ibv_qp_attr& requester);

@@ -118,9 +118,17 @@ class Responder {
   RemoteAccess judge(Opcode opcode, uint32_t key, uint64_t iova, uint64_t length) const;
   // The same, but a refusal fails an RC QP. So does unmapped memory in the three calls after it.
   Verdict reach(Opcode opcode, uint32_t key, uint64_t iova, uint64_t length, Reached& target);
-  Verdict write(Reached target, std::span<const std::byte> payload);
   Verdict read(Reached source, std::span<std::byte> into);
   Verdict atomic(Reached word, Opcode opcode, AtomicOperands operands, uint64_t& before);
+  Verdict write(Reached target, std::span<const std::byte> payload);
+  // One piece of a Write that has `length` bytes to go. An immediate claims its receive first.
+  Verdict take_write(uint32_t key, uint64_t iova, uint64_t length, bool has_immediate,
+                     std::span<const std::byte> payload) {
+    Reached target;
+    Verdict verdict = reach(Opcode::write, key, iova, length, target);
+    if (verdict == Verdict::accepted && has_immediate) verdict = claim_receive(0);
+    return verdict == Verdict::accepted ? write(target, payload) : verdict;
+  }
 
   // A whole UD message. `route` is null if it had no GRH.
   void receive_datagram(Arrival arrival, uint32_t queue_key, const ibv_grh* route,

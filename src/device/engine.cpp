@@ -98,6 +98,8 @@ Result<Engine*> Engine::get() {
 bool Engine::is_verbose() { return verbose; }
 
 Result<> Engine::admit_call(const char* verb) {
+  // The call that would start the engine counts too.
+  if (own_inspector == nullptr && std::getenv("FARWIRE_FAULT") != nullptr) (void)get();
   inspect::Inspector* inspector = own_inspector;
   return inspector != nullptr ? inspector->admit_call(verb) : Result<>();
 }
@@ -144,7 +146,7 @@ Result<cm::Manager*> Engine::connection_manager(FillTables fill_tables) {
 
 std::unique_ptr<cm::Connector> Engine::make_connector() {
   if (iwarp_) return std::make_unique<cm::IwarpConnector>(*iwarp_);
-  return std::make_unique<cm::IbConnector>(*device_, roce_.get());
+  return std::make_unique<cm::IbConnector>(*device_, roce_ ? &roce_->management_port() : nullptr);
 }
 
 shm::PageSharing* Engine::page_sharing() {

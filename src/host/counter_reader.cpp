@@ -1,3 +1,5 @@
+#include "host/counter_reader.hpp"
+
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <unistd.h>
@@ -8,7 +10,6 @@
 #include <filesystem>
 #include <optional>
 
-#include "host/counters.hpp"
 #include "host/text_file.hpp"
 
 namespace farwire::host {

@@ -30,7 +30,8 @@ class LocalSocket {
     bool lost_descriptors = false;  // This process had no room for them.
   };
 
-  // ECONNREFUSED if nobody listens there; EACCES if another user does.
+  LocalSocket() = default;
+  // ECONNREFUSED if nobody listens there; EACCES if another user does; EAGAIN if its queue is full.
   static Result<LocalSocket> connect(std::string_view name);
   // The same with the reason in errno, so it never allocates. It is no cancellation point.
   static std::optional<LocalSocket> try_connect(std::string_view name);
@@ -50,7 +51,7 @@ class LocalSocket {
   static Result<LocalSocket> if_same_user(Descriptor socket);
 
   Descriptor socket_;
-  pid_t peer_pid_;
+  pid_t peer_pid_ = 0;
 };
 
 // EADDRINUSE if the name is taken.

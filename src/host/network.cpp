@@ -225,6 +225,15 @@ Result<NextHop> route_to(const IpAddress& destination, std::optional<IpAddress> 
   return hop;
 }
 
+bool may_be_local(const IpAddress& ip) {
+  if (ip.is_link_local()) return true;  // The table cannot judge it without its interface.
+  bool is_local = false;
+  const auto asked = route_question(ip, std::nullopt, 0).ask([&](const Row& route) {
+    is_local = route.header<rtmsg>().rtm_type == RTN_LOCAL;
+  });
+  return asked ? is_local : asked.error().code != ENETUNREACH;
+}
+
 unsigned roce_mtu(unsigned link_mtu, bool ipv4) {
   unsigned payload = largest_roce_mtu;
   while (payload > smallest_roce_mtu && payload + roce_overhead(ipv4) > link_mtu) payload /= 2;

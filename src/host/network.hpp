@@ -52,6 +52,9 @@ struct NextHop {
 Result<NextHop> route_to(const IpAddress& destination, std::optional<IpAddress> source,
                          uint32_t scope);
 
+// False if the routing table says that `ip` is not this host's. Far cheaper than Network::read().
+bool may_be_local(const IpAddress& ip);
+
 inline constexpr unsigned smallest_roce_mtu = 256;
 inline constexpr unsigned largest_roce_mtu = 4096;
 

@@ -8,6 +8,7 @@ add_library(farwire_inspect STATIC
   faults.cpp
   inspector.cpp
   ledger.cpp
+  shared_memory_capture.cpp
   stacks.cpp
   strictness.cpp
   symbols.cpp)

@@ -6,8 +6,14 @@
 #include <string>
 
 #include "base/descriptor.hpp"
+#include "base/time.hpp"
 
 namespace farwire::inspect {
+
+// The time of a record.
+inline uint64_t wall_nanoseconds() {
+  return std::chrono::system_clock::now().time_since_epoch() / 1ns;
+}
 
 // A pcap file that many processes append to. Each record is one write, so it stays readable
 // however they end. After a failure it says so once, and writes nothing more.

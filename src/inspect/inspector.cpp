@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/explanation.hpp"
+#include "core/qp_state.hpp"
 #include "inspect/symbols.hpp"
 
 namespace farwire::inspect {
@@ -57,7 +58,7 @@ Result<> Inspector::on_created(core::Resource& resource) {
   if (has_requests(resource)) ledger_.open(resource);
   if (checker_) checker_->on_created(resource);
   if (capture_ && resource.kind() == core::Resource::Kind::qp) {
-    capture_->on_created(static_cast<core::QueuePair&>(resource));
+    capture_->shared_memory().on_created(static_cast<core::QueuePair&>(resource));
   }
   return {};
 }
@@ -143,9 +144,9 @@ void Inspector::compare_mtus(const Account& account, const Pending& pending,
                              core::SendRequest& request) {
   const ibv_mtu ours = account.qp->attributes().path_mtu;
   const ibv_mtu theirs = account.qp->peer_mtu().value_or(ours);
-  if (ours == theirs || request.length <= 128U << std::min(ours, theirs)) return;
+  if (ours == theirs || request.length <= core::bytes_of(std::min(ours, theirs))) return;
   const std::string words = fmt::format("its QP has a path MTU of {}, and the peer's has {}",
-                                        128U << ours, 128U << theirs);
+                                        core::bytes_of(ours), core::bytes_of(theirs));
   if (strictness_) {
     request.doom = IBV_WC_REM_INV_REQ_ERR;
     explain_call("path-mtu", "QP {:#x}: a {} fails with IBV_WC_REM_INV_REQ_ERR: {}",
@@ -171,7 +172,7 @@ void Inspector::on_send_retired(core::QueuePair& qp, const core::SendRequest& re
   const Lock lock(lock_);
   ++ledger_.account_of(qp).retired;
   if (faults_) faults_->on_send_retired(qp, request);
-  if (capture_) capture_->on_send_retired(qp, request, status);
+  if (capture_) capture_->shared_memory().on_send_retired(qp, request, status);
 }
 
 void Inspector::on_send_reported(core::QueuePair& qp) {
@@ -206,7 +207,7 @@ void Inspector::on_reset(core::QueuePair& qp) {
   const Lock lock(lock_);
   ledger_.reset(ledger_.account_of(qp));
   if (strictness_) strictness_->forget(qp);
-  if (capture_) capture_->on_reset(qp);
+  if (capture_) capture_->shared_memory().on_reset(qp);
 }
 
 void Inspector::release_sends(Account& account, uint64_t end, bool have_succeeded) {
@@ -232,7 +233,8 @@ void Inspector::on_polled(const ibv_wc& completion) {
   const core::QueuePair& qp = *account->qp;
   if (qp.shared_receives() != nullptr) account = &ledger_.account_of(*qp.shared_receives());
   const auto receive = ledger_.take_receive(*account, completion.wr_id);
-  if (capture_ && receive && is_success) capture_->on_received(qp, completion, *receive);
+  if (capture_ && receive && is_success)
+    capture_->shared_memory().on_received(qp, completion, *receive);
 }
 
 std::vector<Trace> Inspector::trace_oldest(core::QueuePair& qp) {

@@ -11,6 +11,10 @@
 // volume 1, 12.6 and 12.11. Alternate paths and end-to-end contexts are left out.
 namespace farwire::wire {
 
+// Where they travel between hosts.
+inline constexpr uint32_t management_qp = 1;
+inline constexpr uint32_t management_key = 0x8001'0000;
+
 using Gid = std::array<uint8_t, 16>;
 template <size_t Size>
 using PrivateData = std::array<std::byte, Size>;

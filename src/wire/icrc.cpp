@@ -84,12 +84,6 @@ Remainder rewound(Remainder value, uint16_t bytes) {
   return times(value, times(back_by_bytes[bytes & 0xff], back_by_256_bytes[bytes >> 8]));
 }
 
-bool is_ipv4(const Envelope& envelope) {
-  constexpr std::array<uint8_t, mapped_prefix_size> prefix = {0, 0, 0, 0, 0,    0,
-                                                              0, 0, 0, 0, 0xff, 0xff};
-  return std::memcmp(envelope.destination.data(), prefix.data(), prefix.size()) == 0;
-}
-
 void store_big_endian(std::byte* to, size_t value) {
   store(to, htobe16(static_cast<uint16_t>(value)));
 }
@@ -131,8 +125,9 @@ uint32_t icrc_of(const Envelope& envelope, uint16_t identification,
   std::memset(masked.data(), 0xff, outer_headers);
   const size_t udp_length = udp_size + packet.size();
   std::byte* const ip = &masked[route_header_size];
-  std::byte* const udp = is_ipv4(envelope) ? describe_ipv4(ip, envelope, identification, udp_length)
-                                           : describe_ipv6(ip, envelope, udp_length);
+  std::byte* const udp = envelope.is_ipv4()
+                             ? describe_ipv4(ip, envelope, identification, udp_length)
+                             : describe_ipv6(ip, envelope, udp_length);
   store_big_endian(udp, envelope.source_port);
   store_big_endian(udp + 2, envelope.destination_port);
   store_big_endian(udp + 4, udp_length);
@@ -160,7 +155,7 @@ std::optional<uint16_t> check_seal(const Envelope& envelope, std::span<const std
   const uint32_t received = le32toh(load<uint32_t>(packet.last<Packet::icrc_size>().data()));
   const Remainder difference = received ^ icrc_of(envelope, 0, packet);
   if (difference == 0) return 0;
-  if (!is_ipv4(envelope)) return std::nullopt;
+  if (!envelope.is_ipv4()) return std::nullopt;
 
   // A CRC is linear, so the difference is the CRC of the identification followed by zeros. Run
   // backwards to that field, the register holds its two bytes and nothing else.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -15,6 +16,11 @@ struct Envelope {
   std::array<uint8_t, 16> destination;
   uint16_t source_port;
   uint16_t destination_port;
+
+  bool is_ipv4() const {
+    constexpr std::array<uint8_t, 12> mapped{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
+    return std::equal(mapped.begin(), mapped.end(), destination.begin());
+  }
 };
 
 // Fills the last four bytes of a UDP payload. IPv6 has no identification.

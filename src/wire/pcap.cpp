@@ -3,7 +3,6 @@
 #include <netinet/in.h>
 
 #include <algorithm>
-#include <bit>
 
 #include "base/bytes.hpp"
 #include "wire/fields.hpp"
@@ -44,8 +43,7 @@ template <class Emit>
 std::vector<std::byte> pcap_record(uint64_t nanoseconds, const Envelope& envelope, uint8_t protocol,
                                    uint16_t identification, std::span<const std::byte> payload,
                                    Emit emit) {
-  const auto source = std::bit_cast<in6_addr>(envelope.source);
-  const bool is_ipv4 = IN6_IS_ADDR_V4MAPPED(&source);
+  const bool is_ipv4 = envelope.is_ipv4();
   const size_t ip_size = is_ipv4 ? 20 : 40;
   const auto size =
       static_cast<uint32_t>(ip_size + (protocol == IPPROTO_UDP ? 8 : 20) + payload.size());

@@ -119,5 +119,12 @@ if(NOT FARWIRE_SANITIZE)
   add_test(NAME behaviour.rxe
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/on-rxe ${PROJECT_SOURCE_DIR}/../shared/kernel-peer
                    $<TARGET_FILE:behaviour> --gtest_brief=1)
-  set_tests_properties(behaviour.rxe PROPERTIES LABELS long TIMEOUT 900 SKIP_RETURN_CODE 77)
+  set(launcher ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/farwire)
+  add_test(NAME behaviour.yama
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/under-yama ${PROJECT_SOURCE_DIR}/../shared/kernel-peer
+                   env BEHAVIOUR_LAUNCHER=${launcher} ${launcher} run --wire shm --
+                   $<TARGET_FILE:behaviour> --gtest_brief=1
+                   --gtest_filter=Tier.*:Write.*:Read.*:Atomic.*:Send.*)
+  set_tests_properties(behaviour.rxe behaviour.yama PROPERTIES LABELS long TIMEOUT 900
+                       SKIP_RETURN_CODE 77)
 endif()

@@ -1,5 +1,6 @@
 // rdma_cm: event channels, and ids whose owners or peers go away.
 
+#include <array>
 #include <deque>
 #include <map>
 
@@ -157,6 +158,38 @@ TEST(CmStoppedPeer, KeepsAnIdleConnectionThroughAProbe) {
       link.sync();
       server.join();
     })(server.link());
+  });
+}
+
+TEST(CmStoppedPeer, IsWaitedForByMoreClientsThanItsSocketQueues) {
+  SKIP_IF(!on_farwire() || on_iwarp(), "it is for farwire's own port spaces");
+  SKIP_IF(!may_shorten_socket_queues(), "this user may not set up a network namespace");
+  run([] {
+    enter_network_with_short_queues();
+    Process server(
+        [](const Link& link) {
+          const Cm cm;
+          const Id listener = cm.listen(link, Address("127.0.0.1"));
+          const std::array requests{cm.next_request(), cm.next_request()};
+        },
+        Host::same);
+    const auto address = server.link().hear<Address>();
+    server.stop();
+    const Role client = [&](const Link& link) {
+      const Cm cm;
+      const Connection end(cm.resolve(address));
+      start_connecting(end);
+      EXPECT_FALSE(is_readable(cm.channel()->fd, 50ms));
+      link.sync();
+      constexpr int by_the_consumer = 28;
+      EXPECT_EQ(cm.expect(RDMA_CM_EVENT_REJECTED).status, by_the_consumer);
+    };
+    std::array<Process, 2> clients{Process(client, Host::same), Process(client, Host::same)};
+    for (const Process& one : clients) one.link().sync();
+    std::this_thread::sleep_for(200ms);  // Longer than a client looks for a listener.
+    server.resume();
+    for (Process& one : clients) one.join();
+    server.join();
   });
 }
 

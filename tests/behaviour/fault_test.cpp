@@ -157,6 +157,46 @@ TEST(DepartedPeer, HasAcknowledgedWhatItReceived) {
   }
 }
 
+// Receives one Send on each of two QPs, which it connects only when told.
+void receive_from_two(const Link& link) {
+  const Node node;
+  const std::array<Qp, 2> qps{Qp(node), Qp(node)};
+  for (const Qp& qp : qps) link.tell(qp.address());
+  for (const Qp& qp : qps) {
+    qp.connect(link.hear<QpAddress>());
+    qp.post_receive({node.buffer.sge()});
+    next_success(node.cq.get());
+  }
+}
+
+void send_to_the_one_named(const Link& link) {
+  const Node node;
+  const Qp qp(node);
+  qp.connect(link.hear<QpAddress>());
+  qp.post(Wr::send({}));
+  link.tell(qp.address());
+  next_success(node.cq.get());
+}
+
+TEST(StoppedPeer, IsWaitedForByMoreCallersThanItsSocketQueues) {
+  SKIP_IF(!on_farwire() || variable("FARWIRE_WIRE", "auto") != "auto", "it is for shared memory");
+  SKIP_IF(!may_shorten_socket_queues(), "this user may not set up a network namespace");
+  run([] {
+    enter_network_with_short_queues();
+    Process server(receive_from_two, Host::same);
+    std::array<Process, 2> clients{Process(send_to_the_one_named, Host::same),
+                                   Process(send_to_the_one_named, Host::same)};
+    const std::array places{server.link().hear<QpAddress>(), server.link().hear<QpAddress>()};
+    server.stop();
+    for (size_t n = 0; n < clients.size(); ++n) {
+      server.link().tell(clients.at(n).link().exchange(places.at(n)));
+    }
+    server.resume();
+    for (Process& client : clients) client.join();
+    server.join();
+  });
+}
+
 TEST(StoppedPeer, OutlastsTheRetriesAndCarriesOn) {
   run([] {
     Process peer(serve_until_killed);

@@ -20,9 +20,9 @@ class Tier : public testing::Test {
  protected:
   void SetUp() override { SHARED_MEMORY_ONLY("other wires have no tiers"); }
 
-  // The tier for memory that peers cannot map.
+  // The tier for memory that peers cannot map. A requester is its responder's parent.
   static std::string unmapped() {
-    return shm_tier() != "ring" && may_read_other_processes() ? "copy" : "ring";
+    return shm_tier() != "ring" && may_read_its_child() ? "copy" : "ring";
   }
   static std::string mappable() {
     return shm_tier() == "auto" || shm_tier() == "map" ? "map" : unmapped();
@@ -70,6 +70,12 @@ TEST_F(Tier, AThreadedProgramsMemoryIsMovedOnlyOnRequest) {
     b.link.tell(region.remote());
     b.sync();
   });
+}
+
+TEST_F(Tier, NobodyIsLetPastYama) {
+  const bool copies = shm_tier() != "ring" && may_read_its_parent();
+  connected([](End& b) { expose(b, Pages(tier_size).bytes(8)); },
+            is_carried_by(copies ? "copy" : "ring"));
 }
 
 TEST_F(Tier, AProgramWithLockedPagesKeepsThemLocked) {

@@ -70,6 +70,12 @@ class Faults(Reported):
         text = self.complaint([*under("--fault", "fail=IBV_REG_MR:2"), TRAFFIC, "1"], 1)
         self.assertRegex(text, r"call 2 of ibv_reg_mr fails\n.*ibv_reg_mr.* \(errno 12\)")
 
+    def test_the_very_first_call_failing(self):
+        call = "CDLL('librdmacm.so.1').rdma_create_id(None, byref(c_void_p()), None, 0x106)"
+        program = ["python3", "-c", f"from ctypes import *; exit({call})"]
+        text = self.complaint([*under("--fault", "fail=rdma_create_id:1"), *program], 255)
+        self.assertIn("call 1 of rdma_create_id fails", text)
+
     def counters_under(self, fault, *options, rounds=60):
         options = ["--wire=roce", "--fault", fault, *options]
         result, report = self.reported(options, TRAFFIC, str(rounds))

@@ -92,6 +92,11 @@ class Namespace(Host):
         chain = f"chain input {{ type filter hook input priority filter; {match} drop; }}"
         self.administer("nft", f"table inet test {{ {chain}; }}")
 
+    def turn_ipv6_off(self):
+        """Where /proc/sys is read-only, removing the addresses has to do."""
+        launch([*self.enter, "sh", "-c", "echo 1 >/proc/sys/net/ipv6/conf/all/disable_ipv6"])
+        launch([*self.enter, "ip", "-6", "address", "flush", "up"])
+
     def forward(self):
         # /proc/sys is read-only in most containers, and there is no other way to this setting.
         switches = ["ipv4/ip_forward", *(["ipv6/conf/all/forwarding"] if HAS_IPV6 else [])]

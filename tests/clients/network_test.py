@@ -95,6 +95,26 @@ class Routed(Network):
         self.assertIn("--link ethernet", line)
 
 
+class Ipv4Only(Network):
+    def setUp(self):
+        self.client, self.server = neighbours(self, ETHERNET)
+        for host in (self.client, self.server):
+            host.turn_ipv6_off()
+
+    def test_the_pingpongs_work_by_the_first_two_gids(self):
+        for kind in ("rc", "uc", "ud"):
+            for index in ("0", "1"):
+                with self.subTest(kind=kind, index=index):
+                    self.check_pingpong(kind, "-g", index, iterations=10)
+
+    def test_an_empty_gid_index_fails_the_step_to_rtr(self):
+        command = ["ibv_rc_pingpong", "-g", "20"]
+        server = self.serve(command, self.tcp_listener(PINGPONG_PORT))
+        client = self.start(self.client.command([*command, self.server.ipv4]))
+        self.assertEqual([end.process.wait(PATIENCE) for end in (server, client)], [1, 1])
+        self.assertIn("Failed to modify QP to RTR", server.output())
+
+
 class SmallPathMtu(Network):
     def setUp(self):
         self.client, self.server, router = routed(self, TWO_SUBNETS, ETHERNET)

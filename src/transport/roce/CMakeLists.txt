@@ -4,5 +4,5 @@ add_subdirectory(udp)
 add_library(farwire_roce_engine STATIC flow.cpp receiver.cpp requester.cpp session.cpp)
 target_link_libraries(farwire_roce_engine PUBLIC farwire_core farwire_wire)
 
-add_library(farwire_roce STATIC datagrams.cpp endpoint.cpp roce_transport.cpp)
+add_library(farwire_roce STATIC datagrams.cpp endpoint.cpp management_qp.cpp roce_transport.cpp)
 target_link_libraries(farwire_roce PUBLIC farwire_roce_engine farwire_roce_udp)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "core/qp_state.hpp"
 #include "core/queue_pair.hpp"
 #include "transport/roce/packet_sink.hpp"
 
@@ -17,7 +18,7 @@ struct Channel {
   PacketSink& sink;
   Route route;
 
-  uint32_t mtu() const { return 128U << qp.attributes().path_mtu; }
+  uint32_t mtu() const { return core::bytes_of(qp.attributes().path_mtu); }
   uint32_t packets_for(uint32_t bytes) const { return bytes == 0 ? 1 : (bytes - 1) / mtu() + 1; }
   wire::Service service() const { return qp.is_reliable() ? wire::Service::rc : wire::Service::uc; }
 

@@ -26,7 +26,7 @@ Endpoint::Endpoint(core::QueuePair& qp, RoceTransport& transport, const Route& r
     : Connection(qp, &transport),
       transport_(transport),
       peer_(std::move(peer)),
-      session_(qp, transport.sink(), route, peer_->flow),
+      session_(qp, transport.port(), route, peer_->flow),
       timer_(qp.device().progress(), *this) {}
 
 Endpoint::~Endpoint() {
@@ -167,7 +167,7 @@ void Endpoint::on_path_error(const PathError& error) {
       (error.code == ECONNREFUSED || error.destination_qp == qp().attributes().dest_qp_num);
   if (!is_ours) return;
   const Lock lock(qp().lock());
-  const uint32_t mtu = 128U << qp().attributes().path_mtu;
+  const uint32_t mtu = core::bytes_of(qp().attributes().path_mtu);
   const bool is_too_large =
       error.code == EMSGSIZE &&
       (error.mtu == 0 || host::roce_mtu(error.mtu, error.destination.is_ipv4()) < mtu);

@@ -9,6 +9,8 @@
 
 namespace farwire::roce {
 
+inline constexpr uint8_t default_hop_limit = 64;
+
 // The IP header of a packet, as its sender wrote it.
 struct Route {
   host::IpAddress source;  // One of the sender's own, and of the destination's family.

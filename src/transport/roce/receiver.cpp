@@ -162,13 +162,8 @@ Verdict Receiver::place(Message& message, const wire::Packet& packet) {
                           : message.received >= message.length) {
     return Verdict::invalid_request;
   }
-  core::Reached target;
-  Verdict verdict = responder.reach(Opcode::write, message.key, message.address + offset,
-                                    message.length - offset, target);
-  if (verdict == Verdict::accepted && packet.headers.has_immediate) {
-    verdict = responder.claim_receive(0);
-  }
-  return verdict == Verdict::accepted ? responder.write(target, packet.payload) : verdict;
+  return responder.take_write(message.key, message.address + offset, message.length - offset,
+                              packet.headers.has_immediate, packet.payload);
 }
 
 Verdict Receiver::start_read(const wire::Headers& request) {

@@ -7,10 +7,6 @@
 namespace farwire::roce {
 namespace {
 
-constexpr uint32_t management_qp = 1;
-constexpr uint32_t management_key = 0x8001'0000;
-constexpr size_t most_queued_mads = 1024;
-constexpr uint8_t usual_hop_limit = 64;
 // A program that finds its CQ empty this often is not about to answer, and may be waiting for what
 // the peer will do once it has the ACK.
 constexpr uint32_t polls_of_a_wait = 32;
@@ -36,7 +32,8 @@ bool is_one_sided(const wire::Headers& headers) {
 
 }  // namespace
 
-RoceTransport::RoceTransport(core::Device& device) : Task(device.progress()), device_(device) {
+RoceTransport::RoceTransport(core::Device& device)
+    : Task(device.progress()), device_(device), management_(device, *this) {
   device.add(*this);
   device.progress().add(*this);
 }
@@ -64,7 +61,7 @@ Result<Route> RoceTransport::route_to(const core::Destination& destination) cons
   const host::IpAddress& address = destination.gid;
   Route route{source.ip, address, address.is_link_local() ? source.interface_index : 0,
               destination.traffic_class,
-              destination.hop_limit > 1 ? destination.hop_limit : usual_hop_limit};
+              destination.hop_limit > 1 ? destination.hop_limit : default_hop_limit};
   if (destination.local) {
     route.source = address;
   } else if (source.ip.is_ipv4() != address.is_ipv4()) {
@@ -91,7 +88,7 @@ std::shared_ptr<Neighbour> RoceTransport::peer_at(const host::IpAddress& address
   if (auto known = peers_[key].lock()) return known;
   std::erase_if(peers_, [](const auto& entry) { return entry.second.expired(); });
   auto peer = std::make_shared<Neighbour>(
-      window_for(port_->receive_buffer_bytes(), 128U << qp.attributes().path_mtu));
+      window_for(port_->receive_buffer_bytes(), core::bytes_of(qp.attributes().path_mtu)));
   peers_[key] = peer;
   return peer;
 }
@@ -196,55 +193,9 @@ core::Transport::Sent RoceTransport::send_to_group(core::QueuePair& qp,
   return Sent::lost;
 }
 
-// QP 1
-
-Result<host::SlotNumber> RoceTransport::open(ManagementPort::Receiver& receiver) {
-  manager_ = &receiver;
-  return join().and_then([&] { return device_.slot(); });
-}
-
-Result<std::unique_ptr<core::ManagementPort::Claim>> RoceTransport::claim_service(
-    uint64_t service_id, const host::IpAddress& address) {
-  return port_->claim_service(service_id, address);
-}
-
-void RoceTransport::send(const ManagementPort::Peer& peer, std::span<const std::byte> mad) {
-  const wire::Psn psn(static_cast<uint32_t>(random_bits()));
-  sent_mads_.note_sent(Clock::now(), peer.remote, psn);
-  const wire::Headers headers{.service = wire::Service::ud,
-                              .verb = wire::Verb::send,
-                              .destination_qp = management_qp,
-                              .psn = psn,
-                              .queue_key = management_key,
-                              .source_qp = management_qp};
-  const Route route{peer.local, peer.remote, peer.scope, 0, usual_hop_limit};
-  std::copy(mad.begin(), mad.end(), port_->add(route, headers, mad.size()).begin());
-  port_->flush();
-}
-
-bool RoceTransport::take_mad(const Received& received) {
-  const wire::Packet& packet = received.packet;
-  if (packet.headers.service != wire::Service::ud || packet.headers.queue_key != management_key ||
-      packet.payload.size() != wire::CmMessage::size || manager_ == nullptr ||
-      mads_.size() >= most_queued_mads) {
-    return false;
-  }
-  const Route& route = received.route;
-  sent_mads_.note_heard(route.source);
-  Mad& mad = mads_.emplace_back();
-  mad.peer = {route.destination, route.source, route.source.is_link_local() ? route.scope : 0};
-  std::copy(packet.payload.begin(), packet.payload.end(), mad.bytes.begin());
-  schedule_now();
-  return true;
-}
-
 void RoceTransport::run(Instant now) {
   serve_waiters(now);
   port_->flush();
-  for (; !mads_.empty(); mads_.pop_front())
-    manager_->on_mad(mads_.front().peer, mads_.front().bytes);
-  for (const auto& address : std::exchange(closed_ports_, {}))
-    manager_->on_port_unreachable(address);
 }
 
 // Arrivals
@@ -258,7 +209,7 @@ bool RoceTransport::take_packet(const Received& received) {
   const wire::Headers& headers = received.packet.headers;
   constexpr uint16_t full_member = 0x8000;
   if ((headers.partition_key | full_member) != host::PortIdentity::pkey) return false;
-  if (headers.destination_qp == management_qp) return take_mad(received);
+  if (headers.destination_qp == wire::management_qp) return management_.take(received);
 
   core::QueuePair* qp = device_.find_qp(headers.destination_qp);
   if (headers.service == wire::Service::ud) {
@@ -310,9 +261,7 @@ void RoceTransport::before_exit() {
 
 bool RoceTransport::has_sent(const PathError& error) const {
   const Instant now = Clock::now();
-  if (error.destination_qp == management_qp) {
-    return sent_mads_.has(now, error.destination, error.quote->psn);
-  }
+  if (error.destination_qp == wire::management_qp) return management_.has_sent(now, error);
   return std::ranges::any_of(device_.qps(), [&](core::QueuePair* qp) {
     Endpoint* endpoint = endpoint_of(qp);
     return endpoint != nullptr && endpoint->has_sent(now, error);
@@ -324,11 +273,7 @@ void RoceTransport::on_path_error(const PathError& error) {
   for (core::QueuePair* qp : device_.qps()) {
     if (Endpoint* endpoint = endpoint_of(qp)) endpoint->on_path_error(error);
   }
-  if (error.code == ECONNREFUSED && manager_ != nullptr &&
-      closed_ports_.size() < most_queued_mads) {
-    closed_ports_.push_back(error.destination);
-    schedule_now();
-  }
+  if (error.code == ECONNREFUSED) management_.on_port_unreachable(error.destination);
 }
 
 // Who watches the socket

@@ -1,25 +1,18 @@
 #pragma once
 
-#include <deque>
 #include <map>
 #include <memory>
 #include <vector>
 
 #include "core/device.hpp"
 #include "core/lookout.hpp"
-#include "core/management_port.hpp"
 #include "transport/roce/endpoint.hpp"
-#include "transport/roce/mad_log.hpp"
-#include "wire/cm_message.hpp"
+#include "transport/roce/management_qp.hpp"
 
 namespace farwire::roce {
 
 // Reaches any IP address, by RoCEv2 on a UDP socket. It joins the port on first need.
-class RoceTransport final : public core::Transport,
-                            public core::ManagementPort,
-                            core::Source,
-                            core::Task,
-                            UdpPort::Handler {
+class RoceTransport final : public core::Transport, core::Source, core::Task, UdpPort::Handler {
  public:
   // Adds itself to the device. It must last as long as the process.
   explicit RoceTransport(core::Device& device);
@@ -27,19 +20,17 @@ class RoceTransport final : public core::Transport,
   // Sends the ACKs that were kept back. With the engine lock held and no QP's.
   void before_exit();
 
-  // For endpoints, which hold the engine lock.
-  PacketSink& sink() { return *port_; }
+  core::ManagementPort& management_port() { return management_; }
+
+  // For endpoints and QP 1, which hold the engine lock.
+  Result<> join();
+  UdpPort& port() { return *port_; }
   void flush();
   void note_waiters(const std::shared_ptr<Neighbour>& peer);
   void serve_waiters_soon() { schedule_now(); }
   void forget(Endpoint& endpoint);
 
  private:
-  struct Mad {
-    ManagementPort::Peer peer;
-    std::array<std::byte, wire::CmMessage::size> bytes;
-  };
-
   Result<> start(const host::Slot& /*slot*/) override { return {}; }
   bool reaches(const core::Destination& destination) const override;
   Result<std::unique_ptr<core::Connection>> connect(core::QueuePair& qp,
@@ -55,11 +46,6 @@ class RoceTransport final : public core::Transport,
   std::string user_of(uint32_t /*key*/) override { return {}; }
   void remove_region(const core::RegionRecord& /*region*/) noexcept override {}
 
-  Result<host::SlotNumber> open(ManagementPort::Receiver& receiver) override;
-  Result<std::unique_ptr<Claim>> claim_service(uint64_t service_id,
-                                               const host::IpAddress& address) override;
-  void send(const ManagementPort::Peer& peer, std::span<const std::byte> mad) override;
-
   bool poll() override;
   // No request completes before its packets have been taken in.
   void drain() override {}
@@ -72,7 +58,6 @@ class RoceTransport final : public core::Transport,
   void on_dropped(host::Drop cause) override { device_.counters().count(cause); }
   void on_path_error(const PathError& error) override;
 
-  Result<> join();
   Result<Route> route_to(const core::Destination& destination) const;
   std::shared_ptr<Neighbour> peer_at(const host::IpAddress& address, const core::QueuePair& qp);
   bool is_only_wire() const { return device_.settings().wire == Wire::roce; }
@@ -84,7 +69,6 @@ class RoceTransport final : public core::Transport,
   Endpoint* endpoint_of(core::QueuePair* qp) const;
   bool take_packet(const Received& received);
   bool take_datagram(std::span<core::QueuePair* const> qps, const Received& received);
-  bool take_mad(const Received& received);
   bool has_sent(const PathError& error) const;
   void serve_waiters(Instant now);
   void send_delayed_acks();
@@ -102,12 +86,7 @@ class RoceTransport final : public core::Transport,
   wire::Psn datagram_psn_;
   bool warned_of_datagrams_ = false;
   core::Lookout lookout_;
-
-  // The CM changes QPs, so it hears of things only after the batch that brought them.
-  ManagementPort::Receiver* manager_ = nullptr;
-  std::deque<Mad> mads_;
-  MadLog sent_mads_;
-  std::vector<host::IpAddress> closed_ports_;
+  ManagementQp management_;
 };
 
 }  // namespace farwire::roce

@@ -8,6 +8,7 @@ add_library(farwire_shm STATIC
   link.cpp
   link_control.cpp
   peer_memory.cpp
+  shm_datagrams.cpp
   shm_groups.cpp
   shm_transport.cpp
   target.cpp)

@@ -139,6 +139,7 @@ bool Link::send_waiting_replies() {
 }
 
 void Link::run(Instant now) {
+  if (unsent_memory_) return call_again(now);
   if (state() != State::open) return;
   if (urging_) keep_urging(now);
   if (!send_waiting_replies()) schedule(reply_backoff_.next_look(now));

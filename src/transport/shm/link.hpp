@@ -149,6 +149,10 @@ class Link final : core::Watcher, core::Task {
   bool send_waiting_replies();
   void run(Instant now) override;
 
+  Result<> begin_call(host::LocalSocket socket);
+  void call_again(Instant now);
+  // It may destroy the link.
+  void give_up(const Error& error);
   Result<> attach(int memory, bool is_caller);
   Result<> greet(std::optional<int> memory);
   Result<> take_greeting(std::span<const std::byte> message, host::LocalSocket::Received& received);
@@ -185,6 +189,7 @@ class Link final : core::Watcher, core::Task {
   host::LocalSocket socket_;
   host::SlotNumber peer_slot_{};
   Mapping memory_;
+  Descriptor unsent_memory_;  // Until the call has got through.
   std::optional<PeerMemory> peer_;
 };
 

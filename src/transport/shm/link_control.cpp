@@ -13,6 +13,7 @@ using host::LocalSocket;
 
 // A peer that floods its socket must not keep the progress thread to itself.
 constexpr int messages_per_turn = 64;
+constexpr Duration between_calls = 10ms;
 
 }  // namespace
 
@@ -23,15 +24,39 @@ Link::~Link() { home_.device.progress().unwatch(socket_.fd()); }
 
 Result<std::shared_ptr<Link>> Link::call(const Home& home, host::SlotNumber slot) {
   auto socket = host::connect_to_slot(slot);
-  if (!socket) return pass_on(socket);
+  if (!socket && socket.error().code != EAGAIN) return pass_on(socket);
   auto memory = create_memory_file("farwire-link", sizeof(LinkMemory));
   if (!memory) return pass_on(memory);
-  auto link = answer(home, std::move(*socket));
-  if (!link) return link;
-  (*link)->peer_slot_ = slot;
-  if (auto attached = (*link)->attach(memory->get(), true); !attached) return pass_on(attached);
-  if (auto greeted = (*link)->greet(memory->get()); !greeted) return pass_on(greeted);
+  auto link = std::make_shared<Link>(home, LocalSocket());
+  link->peer_slot_ = slot;
+  if (auto attached = link->attach(memory->get(), true); !attached) return pass_on(attached);
+  link->unsent_memory_ = std::move(*memory);
+  if (socket) return link->begin_call(std::move(*socket)).map([&] { return link; });
+  link->schedule(Clock::now() + between_calls);
   return link;
+}
+
+Result<> Link::begin_call(LocalSocket socket) {
+  socket_ = std::move(socket);
+  const Descriptor memory = std::move(unsent_memory_);
+  return home_.device.progress().watch(socket_.fd(), *this).and_then([&] {
+    return greet(memory.get());
+  });
+}
+
+// The peer's queue of callers was full. It is waited for, as it would be from within that queue.
+void Link::call_again(Instant now) {
+  auto socket = host::connect_to_slot(peer_slot_);
+  if (!socket && socket.error().code == EAGAIN) return schedule(now + between_calls);
+  const Result<> called = socket ? begin_call(std::move(*socket)) : pass_on(socket);
+  if (!called) give_up(called.error());
+}
+
+void Link::give_up(const Error& error) {
+  if (error.code != ECONNREFUSED) {
+    warn("cannot share memory with process {}: {}", peer_pid(), error.cause);
+  }
+  home_.observer.on_hangup(*this);
 }
 
 Result<std::shared_ptr<Link>> Link::answer(const Home& home, LocalSocket socket) {
@@ -46,7 +71,7 @@ Result<> Link::attach(int memory, bool is_caller) {
   LinkMemory& ends = *memory_.as<LinkMemory>();
   ours_ = is_caller ? &ends.caller : &ends.callee;
   theirs_ = is_caller ? &ends.callee : &ends.caller;
-  ours_->bell_bit = static_cast<uint8_t>(socket_.fd() % 64);
+  ours_->bell_bit = static_cast<uint8_t>(static_cast<unsigned>(peer_slot_) % 64);
   inbox_.emplace(ours_->inbox);
   outbox_.emplace(theirs_->inbox);
   return {};
@@ -91,8 +116,8 @@ Result<> Link::take_greeting(std::span<const std::byte> message, LocalSocket::Re
   auto keys = Mapping::shared(files[1].get(), 0, core::KeyView::table_size, Mapping::Access::read);
   if (!keys) return pass_on(keys);
   if (!is_caller) {
-    if (auto attached = attach(files[2].get(), false); !attached) return attached;
     peer_slot_ = hello.slot;
+    if (auto attached = attach(files[2].get(), false); !attached) return attached;
   }
   const bool maps = hello.allows_map != 0 && home_.exports.sharing() != nullptr;
   const bool is_this_process = presence->as<Presence>()->nonce == home_.exports.presence().nonce;
@@ -149,10 +174,7 @@ void Link::on_readable() {
       // A wake-up mostly comes alone, and epoll reports whatever is left.
       if (notice.kind == Notice::Kind::wake) return;
     } else if (auto met = take_greeting(std::span(buffer).first(received.size), received); !met) {
-      if (met.error().code != ECONNREFUSED) {
-        warn("cannot share memory with process {}: {}", peer_pid(), met.error().cause);
-      }
-      return home_.observer.on_hangup(*this);
+      return give_up(met.error());
     }
   }
 }

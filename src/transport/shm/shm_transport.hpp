@@ -14,8 +14,8 @@ namespace farwire::shm {
 
 class Endpoint;
 
-// Reaches the QPs of this user's processes in this network namespace. shm_groups.cpp has its
-// multicast.
+// Reaches the QPs of this user's processes in this network namespace. shm_datagrams.cpp has its
+// UD, and shm_groups.cpp its multicast.
 class ShmTransport final : public core::Transport, core::Source, Link::Observer {
  public:
   // Adds itself to the device. It must last as long as the process.
@@ -64,7 +64,7 @@ class ShmTransport final : public core::Transport, core::Source, Link::Observer 
   Result<std::shared_ptr<Link>> link_to(host::SlotNumber slot);
   // Whether the failure to make a link is the peer's, which requests report, or this process's.
   static bool is_peers_fault(const Error& error) {
-    return error.code == ECONNREFUSED || error.code == EACCES || error.code == EAGAIN;
+    return error.code == ECONNREFUSED || error.code == EACCES;
   }
   void answer_own_call();
   Result<> meet_multicast_peers();

@@ -198,13 +198,8 @@ Target::Outcome Target::fetch_send(Link& link, const Header& header, const Range
 Target::Outcome Target::write(const Header& header, const Range& rest,
                               std::span<const std::byte> payload) {
   if (payload.size() > rest.length) return outcome_of(Verdict::invalid_request);
-  core::Reached target;
-  Verdict verdict = qp_.responder().reach(Opcode::write, rest.key, rest.iova, rest.length, target);
-  if (verdict == Verdict::accepted && header.flags.has_immediate) {
-    verdict = qp_.responder().claim_receive(0);
-  }
-  if (verdict == Verdict::accepted) verdict = qp_.responder().write(target, payload);
-  return outcome_of(verdict);
+  return outcome_of(qp_.responder().take_write(rest.key, rest.iova, rest.length,
+                                               header.flags.has_immediate, payload));
 }
 
 Target::Outcome Target::read(Link& link, const Header& header, const Range& rest) {

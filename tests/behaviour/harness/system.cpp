@@ -18,12 +18,15 @@
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <fstream>
 
 #include "harness/process.hpp"
 
 namespace behaviour {
 namespace {
+
+constexpr const char* queue_limit = "/proc/sys/net/core/somaxconn";
 
 constexpr uid_t nobody = 65534;
 
@@ -57,6 +60,13 @@ void install_filter(std::array<uint32_t, 2> calls, uint32_t for_these, uint32_t 
   const sock_fprog program{code.size(), code.data()};
   check(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
   check(error_of(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program)));
+}
+
+// For a process that was forked from this one, or the other way round.
+bool may_read(pid_t relative) {
+  static char byte = 0;
+  const iovec place{&byte, 1};
+  return process_vm_readv(relative, &place, 1, &place, 1, 0) == 1;
 }
 
 }  // namespace
@@ -129,11 +139,18 @@ void forbid_all_calls_but_exit() {
   install_filter({SYS_exit, SYS_exit_group}, SECCOMP_RET_ALLOW, SECCOMP_RET_KILL_PROCESS, 0);
 }
 
-bool may_read_other_processes() {
+bool may_read_its_parent() {
+  return holds_in_a_child([] { return may_read(getppid()); });
+}
+
+bool may_read_its_child() {
   return holds_in_a_child([] {
-    char byte = 0;
-    const iovec place{&byte, 1};
-    return process_vm_readv(getppid(), &place, 1, &place, 1, 0) == 1;
+    const pid_t child = fork();
+    if (child < 0) return false;
+    while (child == 0) pause();
+    const bool may = may_read(child);
+    kill(child, SIGKILL);
+    return may;
   });
 }
 
@@ -169,6 +186,16 @@ void enter_empty_network() {
   loopback.ifr_flags = IFF_UP;
   check(ioctl(control, SIOCSIFFLAGS, &loopback));
   close(control);
+}
+
+void enter_network_with_short_queues() {
+  enter_empty_network();
+  EXPECT_TRUE(std::ofstream(queue_limit) << 0 << std::flush);
+}
+
+bool may_shorten_socket_queues() {
+  return holds_in_a_child(
+      [] { return unshare(CLONE_NEWNET) == 0 && access(queue_limit, W_OK) == 0; });
 }
 
 void cover_directories(const std::vector<std::string>& directories, unsigned long mount_flags) {

@@ -46,8 +46,9 @@ class Limit {
 void forbid_cross_memory_calls(uint32_t action);
 // From now on, any other system call of this thread kills the process.
 void forbid_all_calls_but_exit();
-// Whether a process may use process_vm_readv on its parent, as seccomp or Yama may forbid.
-bool may_read_other_processes();
+// Whether a process may use process_vm_readv on that relative, as seccomp or Yama may forbid.
+bool may_read_its_parent();
+bool may_read_its_child();
 // For this thread and those that it starts.
 void keep_to_one_core();
 void drop_capabilities();
@@ -57,6 +58,9 @@ bool may_become_nobody();
 bool may_unshare(int kind);
 // Enters a network namespace that has loopback alone.
 void enter_empty_network();
+// The same, where only one caller can wait at each listening socket.
+void enter_network_with_short_queues();
+bool may_shorten_socket_queues();
 // Enters a mount namespace in which each directory is a fresh tmpfs.
 void cover_directories(const std::vector<std::string>& directories, unsigned long mount_flags);
 

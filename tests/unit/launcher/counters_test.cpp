@@ -1,4 +1,4 @@
-#include "host/counters.hpp"
+#include "host/counter_reader.hpp"
 
 #include <gmock/gmock.h>
 #include <unistd.h>

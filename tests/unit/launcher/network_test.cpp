@@ -185,6 +185,16 @@ TEST(Route, ToThisHostLeadsOverLoopback) {
   EXPECT_EQ(route_to(ip("127.0.0.1"), ip("127.0.0.9"), 0).value().source, ip("127.0.0.9"));
 }
 
+TEST(Route, TellsTheHostsAddressesFromOthers) {
+  const Network network = Network::read().value();
+  for (const Interface& interface : network.interfaces) {
+    for (const auto& [address, length] : interface.addresses) {
+      EXPECT_TRUE(may_be_local(address) || !interface.up) << address.text();
+    }
+  }
+  EXPECT_FALSE(may_be_local(ip("203.0.113.77")));
+}
+
 TEST(Route, NeedsASourceOfTheSameFamily) {
   EXPECT_EQ(route_to(ip("127.0.0.1"), ip("::1"), 0).error().code, EAFNOSUPPORT);
 }

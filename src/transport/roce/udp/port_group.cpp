@@ -4,6 +4,7 @@
 #include <poll.h>
 
 #include <array>
+#include <atomic>
 #include <thread>
 
 #include "base/time.hpp"
@@ -88,10 +89,14 @@ Result<PortGroup> try_to_enter(uint16_t port) {
 
 // Gets the door and the first shelf.
 Result<PortGroup> enter(uint16_t port) {
+  // Its holder has proved not to be dying, and each UD QP and listener asks again.
+  static std::atomic<uint16_t> outwaited_port = 0;
   const Instant deadline = Clock::now() + wait_for_members;
   do {
     // The last member's door may close a moment before its UDP sockets do.
-    auto group = outwait_the_dying([&] { return try_to_enter(port); });
+    const auto attempt = [&] { return try_to_enter(port); };
+    auto group = port == outwaited_port ? attempt() : outwait_the_dying(attempt);
+    if (!group && group.error().code == EADDRINUSE) outwaited_port = port;
     if (group || group.error().code != EAGAIN) return group;
     std::this_thread::sleep_for(pause_between_tries);
   } while (Clock::now() < deadline);

@@ -7,6 +7,7 @@
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
 #include "host/ip_address.hpp"
+#include "transport/roce/packet_sink.hpp"
 
 // The kinds of UDP socket, and their options.
 namespace farwire::roce {
@@ -14,7 +15,6 @@ namespace farwire::roce {
 // An AF_INET6 socket takes IPv4 too.
 enum class Family : uint8_t { ipv4, ipv6 };
 
-inline constexpr uint8_t default_hop_limit = 64;
 // ECN-capable with no DSCP, as most RC packets are. Any other class costs a control message.
 inline constexpr uint8_t default_traffic_class = 2;
 

@@ -21,7 +21,6 @@
 namespace farwire::roce {
 namespace {
 
-constexpr uint32_t management_qp = 1;
 // A socket that epoll watches is slower to send from, but taking it out and back costs two calls.
 constexpr uint32_t polls_before_errors_stop_waking = 256;
 constexpr uint32_t polls_between_looks_for_errors = 16'384;
@@ -275,7 +274,7 @@ class SharedPort final : public UdpPort {
 
   // False if the packet is ours after all, or nobody's.
   bool forward(const wire::Packet& packet, const Letter& letter, host::SlotNumber steered_for) {
-    if (packet.headers.destination_qp != management_qp) {
+    if (packet.headers.destination_qp != wire::management_qp) {
       // If the kernel has looked for this slot and chosen us, then the slot has no socket.
       const host::SlotNumber owner = host::slot_of(packet.headers.destination_qp);
       return owner != steered_for && courier_.send_to_slot(owner, letter);

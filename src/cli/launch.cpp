@@ -1,0 +1,140 @@
+#include "cli/launch.hpp"
+
+#include <fmt/format.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+
+#include "cli/environment.hpp"
+#include "host/port_identity.hpp"
+#include "wire/pcap.hpp"
+
+namespace farwire::cli {
+namespace {
+
+constexpr const char* counter_variable = "FARWIRE_KEEP_COUNTERS";
+
+// Better to hear of a mistyped interface now than from a program that finds no device.
+Result<> check_interface(const Settings& settings) {
+  if (settings.interface.empty()) return {};
+  auto identity = host::PortIdentity::read(settings);
+  if (!identity) return pass_on(identity);
+  return {};
+}
+
+// Programs change their working folder, so they get an absolute path.
+Result<Variable> prepare_counter_folder(const std::string& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  const auto path = error ? std::filesystem::path() : std::filesystem::canonical(folder, error);
+  if (!error && access(path.c_str(), W_OK | X_OK) != 0)
+    error.assign(errno, std::generic_category());
+  if (error)
+    return fail(error.value(), "cannot keep counters in '{}': {}", folder, error.message());
+  return Variable{counter_variable, path};
+}
+
+// A capture that cannot be written is no reason not to run. An outer launcher may have begun it.
+Variable prepare_capture(const Request& request) {
+  constexpr const char* name = "FARWIRE_CAPTURE";
+  std::error_code error;
+  const std::string path = std::filesystem::absolute(request.settings.capture, error);
+  const bool is_asked_for = std::ranges::count(request.options, name, &Variable::name) != 0;
+  const wire::PcapHeader header;
+  if (!is_asked_for && std::filesystem::exists(path, error)) return {name, path};
+  const mode_t mask = umask(077);  // It holds the program's data and keys.
+  std::ofstream file(path, std::ios::binary);
+  umask(mask);
+  if (file && std::filesystem::is_regular_file(path, error)) chmod(path.c_str(), 0600);
+  if (file.write(reinterpret_cast<const char*>(&header), sizeof header).flush())
+    return {name, path};
+  const std::string action =
+      fmt::format("running without a capture, since '{}' cannot be written", path);
+  complain(fail_errno(action).value(), success);
+  return {name, ""};
+}
+
+Result<> check_faults(const Settings& settings) {
+  if (!settings.faults.touches_packets() || settings.wire == Wire::automatic ||
+      settings.wire == Wire::roce) {
+    return {};
+  }
+  return fail(EINVAL, "--fault: --wire {} has no packets to lose, delay or damage; use --wire roce",
+              name_of(settings.wire));
+}
+
+Status execute(std::span<char*> command, const std::vector<Variable>& variables) {
+  for (const Variable& variable : variables) {
+    if (setenv(variable.name.c_str(), variable.value.c_str(), 1) != 0) {
+      return complain(fail_errno("cannot set the environment").value(), failure);
+    }
+  }
+  const std::string_view name = command.front();
+  const std::string action = fmt::format("cannot run '{}'", name);
+  execvp(command.front(), command.data());
+  const Error error = fail_errno(action).value();
+  // EACCES may mean no more than that some folder on PATH is closed to this user.
+  const bool searched = name.find('/') == std::string_view::npos;
+  if (searched && (error.code == ENOENT || error.code == EACCES) && !is_on_path(name)) {
+    return complain({ENOENT, action + ": command not found"}, not_found);
+  }
+  return complain(error, error.code == ENOENT ? not_found : cannot_execute);
+}
+
+// The variables that pass the options on. Their files and folders are made ready.
+Result<std::vector<Variable>> prepare_options(const Request& request) {
+  if (auto checked = check_interface(request.settings); !checked) return pass_on(checked);
+  std::vector<Variable> variables = request.options;
+  const auto replace = [&](const Variable& variable) {
+    std::erase_if(variables, [&](const Variable& given) { return given.name == variable.name; });
+    variables.push_back(variable);
+  };
+  if (!request.settings.capture.empty()) replace(prepare_capture(request));
+  if (!request.settings.counter_folder.empty()) {
+    auto prepared = prepare_counter_folder(request.settings.counter_folder);
+    if (!prepared) return pass_on(prepared);
+    replace(*prepared);
+  }
+  return variables;
+}
+
+}  // namespace
+
+Status launch(const Request& request) {
+  const auto options =
+      check_faults(request.settings).and_then([&] { return prepare_options(request); });
+  if (!options) return complain(options.error(), bad_usage);
+  const auto folder = find_libraries();
+  if (!folder) return complain(folder.error(), failure);
+  std::vector<Variable> variables = loader_variables(*folder);
+  variables.insert(variables.end(), options->begin(), options->end());
+  if (request.supervision.is_wanted()) {
+    const auto kept = std::ranges::find(variables, counter_variable, &Variable::name);
+    const auto status = supervise(request.supervision, kept != variables.end() ? kept->value : "",
+                                  [&] { return execute(request.command, variables); });
+    return status ? static_cast<Status>(*status) : complain(status.error(), bad_usage);
+  }
+  if (request.action == Action::run) return execute(request.command, variables);
+
+  std::string script;
+  for (const Variable& variable : variables) script += shell_export(variable);
+  return print(script);
+}
+
+Status start_helper(const Request& request, std::vector<std::string> words) {
+  const auto options = prepare_options(request);
+  if (!options) return complain(options.error(), bad_usage);
+  const auto folder = find_libraries();
+  if (!folder) return complain(folder.error(), failure);
+  words.front().insert(0, *folder + "/");
+  std::vector<char*> command;
+  for (std::string& word : words) command.push_back(word.data());
+  command.push_back(nullptr);
+  return execute(command, *options);
+}
+
+}  // namespace farwire::cli

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/findings.hpp"
+#include "host/counter_reader.hpp"
+
+namespace farwire::cli {
+
+// What became of a command and its descendants.
+struct RunOutcome {
+  std::optional<int> status;
+  std::optional<int> signal;
+  std::vector<host::ProcessCounters> processes;
+  std::vector<JournalEntry> findings;
+
+  size_t error_count() const;
+  uint64_t operations() const;
+};
+std::string outcome_as_json(const RunOutcome& outcome);
+
+}  // namespace farwire::cli

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "host/counters.hpp"
+
+namespace farwire::host {
+
+struct alignas(cache_line) QpCounters : Tally<uint64_t> {
+  QpLabel label;
+};
+
+struct ProcessCounters {
+  pid_t pid;
+  std::string name;
+  Result<Tally<uint64_t>> totals;  // An error for a process that runs another layout version.
+  uint64_t regions;
+  uint64_t registered_bytes;
+  std::vector<QpCounters> qps;
+  std::string file;  // If they were kept in one.
+};
+
+// The counters of every process that this user may look at, by process id. It disturbs none.
+std::vector<ProcessCounters> read_published_counters();
+// Those that were kept in a folder, whether or not their processes still run.
+Result<std::vector<ProcessCounters>> read_kept_counters(const std::string& folder);
+
+}  // namespace farwire::host
