@@ -57,6 +57,8 @@ ROWS = {
     "send-lat": Row("ib_send_lat", 8, "ucp_am_lat", Target("at most", 1.0, RATIO)),
     "send-rate": Row("ib_send_bw", 8, "ucp_am_bw", Target("at least", 1.0, RATIO)),
     "write-bw": Row("ib_write_bw", MEBIBYTE, "memcpy", Target("at least", 0.9, RATIO)),
+    # Longer than one call copies, so the rest is left to whoever polls.
+    "write-bw-long": Row("ib_write_bw", 8 * MEBIBYTE, "memcpy", Target("at least", 0.9, RATIO)),
     "send-bw": Row("ib_send_bw", MEBIBYTE, "tag_bw", Target("at least", 1.5, RATIO)),
 }
 

@@ -200,7 +200,7 @@ bool Progress::run_due_tasks() {
     Task* task = take_due_task(now);
     if (task == nullptr) break;
     task->run(now);
-    if (engine_lock_.is_wanted()) break;
+    if (note_work_since(now) || engine_lock_.is_wanted()) break;
   }
   return true;
 }

@@ -120,6 +120,13 @@ class alignas(4096) Progress {
     if (is_polled()) polls_.store(busy_polls, std::memory_order_relaxed);
   }
 
+  // The same, if that is what the time shows. Says whether it does.
+  bool note_work_since(Instant start) {
+    if (!is_polled() || Clock::now() - start < bulk_time) return false;
+    note_bulk();
+    return true;
+  }
+
   // The program is about to wait for an event, so the thread must not count on its polling.
   void expect_no_polls() {
     polls_.store(0);
@@ -142,6 +149,7 @@ class alignas(4096) Progress {
 
   // With this many polls in a tick, the program does the work sooner than a wake-up could.
   static constexpr uint32_t busy_polls = 32;
+  static constexpr Duration bulk_time = 20us;
   // A tick takes some 20 us from a polling core, so they grow rarer while the polling lasts.
   static constexpr Duration first_tick = 1ms;
   static constexpr Duration longest_tick = 8ms;

@@ -57,7 +57,7 @@ class Outbox {
   };
 
   // More per call saves little, and would leave the cache between the CRC and the kernel's copy.
-  static constexpr size_t batch_bytes = size_t{256} << 10;
+  static constexpr size_t batch_bytes = size_t{512} << 10;
 
   std::span<std::byte> zeros(size_t size);
   void list_copies();

@@ -10,8 +10,6 @@ namespace {
 // A program that finds its CQ empty this often is not about to answer, and may be waiting for what
 // the peer will do once it has the ACK.
 constexpr uint32_t polls_of_a_wait = 32;
-// Serving a batch takes so long only if it moves many packets.
-constexpr Duration bulk_time = 20us;
 
 // The peer's buffer is probably like ours. The kernel charges a packet for more than its bytes.
 uint32_t window_for(size_t buffer_bytes, uint32_t mtu) {
@@ -296,7 +294,7 @@ void RoceTransport::choose_waking() {
 bool RoceTransport::poll() {
   if (!lookout_.begin_poll()) return false;
   if (port_->poll()) {
-    if (Clock::now() - last_batch_ >= bulk_time) device_.progress().note_bulk();
+    device_.progress().note_work_since(last_batch_);
     return true;
   }
   if (!owing_acks_.empty() && --polls_before_acks_ == 0) send_delayed_acks();

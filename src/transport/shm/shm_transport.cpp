@@ -277,7 +277,8 @@ void ShmTransport::drain() {
 [[gnu::flatten, gnu::noinline]] bool ShmTransport::serve(Link& link, uint32_t max_messages,
                                                          size_t max_bytes) {
   uint32_t count = 0;
-  for (size_t bytes = 0; count < max_messages && bytes < max_bytes; ++count) {
+  size_t bytes = 0;
+  for (; count < max_messages && bytes < max_bytes; ++count) {
     const std::span<const std::byte> message = link.inbox().peek();
     if (message.size() < sizeof(Header)) break;
     const auto header = load<Header>(message.data());
@@ -288,6 +289,7 @@ void ShmTransport::drain() {
     bytes += moves_more ? header.length : message.size();
   }
   if (count != 0) link.finish_round();
+  if (bytes >= bytes_per_poll) device_.progress().note_bulk();
   return count != 0;
 }
 
