@@ -84,10 +84,11 @@ bool Address::is_wildcard() const {
   return is_ipv6() ? IN6_IS_ADDR_UNSPECIFIED(&storage_.sin6_addr) : ipv4() == INADDR_ANY;
 }
 
-bool Address::is_own() const {
-  return is_loopback() || std::ranges::any_of(interface_addresses(), [&](const auto& entry) {
-           return entry.second.host() == host();
-         });
+bool Address::is_own() const try {
+  const auto is_this = [&](const auto& entry) { return entry.second.host() == host(); };
+  return is_loopback() || std::ranges::any_of(interface_addresses(), is_this);
+} catch (const Error&) {
+  return false;
 }
 
 Address Address::with_port(uint16_t port) const {

@@ -18,6 +18,7 @@ class Address {
   bool is_ipv6() const { return storage_.sin6_family == AF_INET6; }
   bool is_loopback() const;
   bool is_wildcard() const;
+  // False too if the interfaces cannot be listed.
   bool is_own() const;
   uint16_t port() const { return ntohs(storage_.sin6_port); }
   Address with_port(uint16_t port) const;

@@ -95,6 +95,8 @@ Task::~Task() {
 void Task::schedule(Instant due) noexcept {
   {
     const Lock lock(progress_.tasks_lock_);
+    // So that a task which keeps asking for "now" takes turns with the others.
+    due = std::max(due, progress_.latest_round_);
     if (due >= due_) return;
     progress_.dequeue(*this);
     node_.value().first = due_ = due;
@@ -185,6 +187,7 @@ void Progress::dequeue(Task& task) {
 
 Task* Progress::take_due_task(Instant now) {
   const Lock lock(tasks_lock_);
+  latest_round_ = now;
   if (tasks_.empty() || tasks_.begin()->first > now) return nullptr;
   Task* task = tasks_.begin()->second;
   dequeue(*task);

@@ -117,7 +117,9 @@ class alignas(4096) Progress {
 
   // A source has done so much at once that a busy program makes only a few polls in a tick.
   void note_bulk() {
-    if (is_polled()) polls_.store(busy_polls, std::memory_order_relaxed);
+    if (is_polled() && !wake_sent_.load(std::memory_order_relaxed)) {
+      polls_.store(busy_polls, std::memory_order_relaxed);
+    }
   }
 
   // The same, if that is what the time shows. Says whether it does.
@@ -179,6 +181,7 @@ class alignas(4096) Progress {
 
   alignas(64) Mutex tasks_lock_;
   Task::Queue tasks_;
+  Instant latest_round_{};
   std::atomic<Instant> wakes_at_{never};
   std::atomic<bool> wake_sent_{false};
 

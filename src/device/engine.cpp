@@ -99,7 +99,10 @@ bool Engine::is_verbose() { return verbose; }
 
 Result<> Engine::admit_call(const char* verb) {
   // The call that would start the engine counts too.
-  if (own_inspector == nullptr && std::getenv("FARWIRE_FAULT") != nullptr) (void)get();
+  if (own_inspector == nullptr && std::string_view(verb).starts_with("rdma_create_") &&
+      std::getenv("FARWIRE_FAULT") != nullptr) {
+    if (auto engine = get(); !engine) return pass_on(engine);
+  }
   inspect::Inspector* inspector = own_inspector;
   return inspector != nullptr ? inspector->admit_call(verb) : Result<>();
 }

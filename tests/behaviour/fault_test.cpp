@@ -1,7 +1,6 @@
 // Peers that are killed or stopped, and threads that share objects.
 
 #include <arpa/inet.h>
-#include <sched.h>
 #include <unistd.h>
 
 #include <array>
@@ -133,9 +132,8 @@ void receive_and_leave(const Link& link) {
   const End b(link);
   b.qp.post_receive({b.buffer.sge()});
   check(ibv_req_notify_cq(b.cq.get(), 0));
-  const sched_param no_priority{};
   for (const int thread : threads()) {
-    if (thread != getpid()) check(sched_setscheduler(thread, SCHED_IDLE, &no_priority));
+    if (thread != getpid()) check(setpriority(PRIO_PROCESS, thread, std::min(nice(0) + 10, 19)));
   }
   b.sync();
   EXPECT_TRUE(is_readable(b.channel->fd, patience));

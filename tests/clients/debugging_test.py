@@ -274,7 +274,8 @@ class ForCi(Reported):
         self.assertEqual(launch([*under("--error-exitcode=42"), *inner]).returncode, 42)
 
     def test_the_traffic_of_a_killed_process_counts(self):
-        script = f"sleep 2 | {TRAFFIC} 2 linger >$0 & until grep -q succ $0; do sleep 0.01; done"
+        script = f"mkfifo $0.in; {TRAFFIC} 2 linger <>$0.in >$0 &"
+        script += " until grep -q succ $0; do sleep 0.01; done"
         output = self.scratch_folder() / "output"
         output.touch()
         options = ["--require-traffic"]

@@ -121,7 +121,7 @@ TEST(Service, OnlyAllowedClientsAreAdmittedAndOnlySoMany) {
 }
 
 TEST(Service, ASilentClientIsLetGo) {
-  Rig rig({"--idle-timeout", "100 MS"});
+  Rig rig({"--idle-timeout", "700 MS"});
   auto path = rig.connect();
   expect_end(*path.client);
   rig.await_log("--idle-timeout");

@@ -133,7 +133,15 @@ void Endpoint::send_ack_before_exit() {
   send_ack();
 }
 
+bool Endpoint::is_timing_out(Instant now) {
+  const Lock lock(qp().lock());
+  const Requester* requester = session_.requester();
+  return requester != nullptr && requester->times_out_at(now);
+}
+
 void Endpoint::on_timer(Instant now) {
+  // It may be this process that was kept waiting, with the answer in its socket.
+  if (is_timing_out(now)) transport_.read_what_waits();
   const Lock lock(qp().lock());
   if (now >= ack_due_) stop_delaying();
   timer_.schedule(ack_due_);

@@ -57,6 +57,7 @@ class Endpoint final : public core::Connection {
 
   void stop_delaying();
   void pump(Instant now, bool has_turn);
+  bool is_timing_out(Instant now);
   void on_timer(Instant now);
   std::string why_failed(const core::SendRequest& request, ibv_wc_status status) override;
 

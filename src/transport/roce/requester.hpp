@@ -29,6 +29,7 @@ class Requester {
   void on_deadline(Instant now);
 
   Instant deadline() const { return std::min(deadline_, resumes_at_); }
+  bool times_out_at(Instant now) const { return now >= deadline_ && mode_ != Mode::resting; }
   // What the oldest request must fail with. From then on this object does nothing.
   std::optional<ibv_wc_status> failure() const { return failure_; }
   bool has_heard_peer() const { return has_heard_peer_; }

@@ -282,6 +282,11 @@ void RoceTransport::flush() {
   choose_waking();
 }
 
+void RoceTransport::read_what_waits() {
+  constexpr int most_batches = 16;
+  for (int count = 0; count < most_batches && port_->poll();) ++count;
+}
+
 void RoceTransport::announce(core::Attention attention) {
   lookout_.announce(attention);
   if (port_) choose_waking();

@@ -26,6 +26,8 @@ class RoceTransport final : public core::Transport, core::Source, core::Task, Ud
   Result<> join();
   UdpPort& port() { return *port_; }
   void flush();
+  // With no QP's lock held.
+  void read_what_waits();
   void note_waiters(const std::shared_ptr<Neighbour>& peer);
   void serve_waiters_soon() { schedule_now(); }
   void forget(Endpoint& endpoint);

@@ -47,9 +47,13 @@ Result<> Link::begin_call(LocalSocket socket) {
 // The peer's queue of callers was full. It is waited for, as it would be from within that queue.
 void Link::call_again(Instant now) {
   auto socket = host::connect_to_slot(peer_slot_);
-  if (!socket && socket.error().code == EAGAIN) return schedule(now + between_calls);
-  const Result<> called = socket ? begin_call(std::move(*socket)) : pass_on(socket);
-  if (!called) give_up(called.error());
+  if (socket) {
+    if (const auto called = begin_call(std::move(*socket)); !called) give_up(called.error());
+  } else if (socket.error().code == ECONNREFUSED || socket.error().code == EACCES) {
+    home_.observer.on_hangup(*this);
+  } else {
+    schedule(now + between_calls);
+  }
 }
 
 void Link::give_up(const Error& error) {

@@ -129,7 +129,7 @@ static void read_without_resources(bool wrong) {
 }
 
 static void* acknowledge_late(void* event) {
-  usleep(2300000);
+  usleep(2800000);
   rdma_ack_cm_event(event);
   return NULL;
 }
@@ -245,7 +245,7 @@ static void small_cq(bool wrong) {
 }
 
 static void* acknowledge_cq_late(void* cq) {
-  usleep(2300000);
+  usleep(2800000);
   ibv_ack_cq_events(cq, 1);
   return NULL;
 }

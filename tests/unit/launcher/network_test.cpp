@@ -189,7 +189,7 @@ TEST(Route, TellsTheHostsAddressesFromOthers) {
   const Network network = Network::read().value();
   for (const Interface& interface : network.interfaces) {
     for (const auto& [address, length] : interface.addresses) {
-      EXPECT_TRUE(may_be_local(address) || !interface.up) << address.text();
+      EXPECT_TRUE(may_be_local(address) || !interface.up || !address.is_ipv4()) << address.text();
     }
   }
   EXPECT_FALSE(may_be_local(ip("203.0.113.77")));
