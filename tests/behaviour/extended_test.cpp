@@ -142,6 +142,33 @@ TEST(WrPost, InlineDataIsCopiedByTheSetter) {
       });
 }
 
+TEST(WrPost, UnderStrictUnsignalledRequestsLeaveNoRoomForPartOfABatch) {
+  FARWIRE_ONLY("it needs --strict");
+  run(
+      [](const Link& link) {
+        check(setenv("FARWIRE_STRICT", "1", 1));
+        const Poster a(link);
+        fill(a.buffer.bytes(), 1);
+        for (uint32_t count = 1; count < a.settings.depth; ++count) {
+          a.qp.post(Wr::write({a.buffer.sge(0, 8)}, a.remote).unsignalled());
+        }
+        link.sync();
+        ibv_wr_start(a.ex);
+        for (const uint64_t id : {1, 2}) a.add_write(id, 8, 8);
+        EXPECT_EQ(ibv_wr_complete(a.ex), ENOMEM);
+        a.qp.post(Wr::read({a.buffer.sge(0, 8)}, a.remote + 8).id(3));
+        a.expect_completions(3, 3);
+        EXPECT_TRUE(is_zero(a.buffer.bytes(0, 8)));
+        link.sync();
+      },
+      [](const Link& link) {
+        const End b(link);
+        wait_until([&] { return load_word(b.buffer.bytes()) != 0; });
+        b.sync();
+        b.sync();
+      });
+}
+
 TEST(WrPost, ABatchThatIsAbortedOrRefusedPostsNothing) {
   FARWIRE_ONLY("providers differ in what they check, and when");
   with_poster(

@@ -40,6 +40,46 @@ TEST(Counters, GiveOperationsBytesAndErrors) {
       });
 }
 
+TEST(Timeout, IsNotDeclaredWhileTheAnswerWaitsInTheSocket) {
+  ROCE_ONLY("no other wire has timeouts of its own");
+  run([] {
+    const auto relay = [](const Process& from, const Process& to) {
+      to.link().tell(from.link().hear<QpAddress>());
+    };
+    const auto role = [](bool sends) {
+      return [sends](const Link& link) {
+        const Node node;
+        const Qp qp(node);
+        qp.connect(link.exchange(qp.address()));
+        qp.post_receive({});
+        link.sync();
+        link.sync();
+        if (sends) qp.post(Wr::send({}));
+        link.sync();
+        if (sends) link.sync();
+        next_success(node.cq.get());
+        link.sync();
+        await_death();
+      };
+    };
+    const Process sender(role(true), Host::same);
+    const Process receiver(role(false));
+    relay(sender, receiver);
+    relay(receiver, sender);
+    for (const Process* one : {&sender, &receiver}) one->link().sync();
+    receiver.stop();
+    for (int step = 0; step < 2; ++step) sender.link().sync();
+    sender.stop();
+    const uint64_t before = counter("/errors/retransmitted", sender.pid());
+    receiver.resume();
+    for (int step = 0; step < 3; ++step) receiver.link().sync();
+    std::this_thread::sleep_for(100ms);
+    sender.resume();
+    for (int step = 0; step < 2; ++step) sender.link().sync();
+    EXPECT_EQ(counter("/errors/retransmitted", sender.pid()), before);
+  });
+}
+
 TEST(Wires, OneCqServesALocalPeerByMemoryAndARemoteOneByRoce) {
   SKIP_IF(!has_two_hosts() || on_iwarp(), "it needs two hosts and --wire auto");
   static constexpr std::array<size_t, 2> sizes{3000, 5000};

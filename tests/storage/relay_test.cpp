@@ -1,4 +1,8 @@
 // What passes through the gateway, byte for byte.
+#include <linux/capability.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
 #include "rig.hpp"
 
 namespace storage_test {
@@ -138,6 +142,37 @@ TEST(Relay, CallsBeyondTheCreditsWaitAndMemoryStaysWithinThem) {
   client.reset();
   rig.await_log("it has disconnected");
   EXPECT_EQ(rig.counter("buffer_bytes"), 0);
+}
+
+// Under --strict the engine enforces the limit as an adapter would.
+std::unique_ptr<Rig> rig_that_may_lock(rlim_t bytes) {
+  rlimit usual{};
+  getrlimit(RLIMIT_MEMLOCK, &usual);
+  const rlimit lowered{bytes, usual.rlim_max};
+  if (setrlimit(RLIMIT_MEMLOCK, &lowered) != 0) return nullptr;
+  prctl(PR_CAPBSET_DROP, CAP_IPC_LOCK);
+  setenv("FARWIRE_STRICT", "1", 1);
+  auto rig = std::make_unique<Rig>(std::vector<std::string>{"--credits=8", "--max-message=1M"});
+  unsetenv("FARWIRE_STRICT");
+  setrlimit(RLIMIT_MEMLOCK, &usual);
+  return rig;
+}
+
+TEST(Relay, AtTheLimitOnLockedMemoryItGoesOnWithFewerBuffers) {
+  const auto rig = rig_that_may_lock(3900 * 1024);
+  if (!rig) GTEST_SKIP() << "the hard limit on locked memory is too low";
+  auto [client, server] = rig->connect();
+  const Segment data = place(*client, 0, pattern(1, 1'000'000));
+  for (uint32_t xid = 0; xid < 8; ++xid) {
+    const Data call = rpc_call(xid, 3, 7).bytes;
+    client->send({.xid = xid, .reads = {{static_cast<uint32_t>(call.size()), {data}}}}, call);
+  }
+  rig->await_log("goes on with 3 buffers");
+  for (uint32_t xid = 0; xid < 8; ++xid) {
+    EXPECT_EQ(XdrReader(server.read()).word(), xid);
+    server.write(rpc_reply(xid).bytes);
+  }
+  for (uint32_t xid = 0; xid < 8; ++xid) EXPECT_EQ(client->receive().header.xid, xid);
 }
 
 TEST(Relay, CallbacksKeepToTheClientsCreditsAndHaveXidsOfTheirOwn) {

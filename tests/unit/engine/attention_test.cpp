@@ -1,5 +1,8 @@
 #include <gtest/gtest.h>
 
+#include <array>
+#include <memory>
+
 #include "core/lookout.hpp"
 #include "core/ping_pong.hpp"
 
@@ -32,6 +35,25 @@ TEST(Lookout, APollingProgramHasTheSocketsOnlyForAWhileAfterTraffic) {
   poll_in_vain(lookout, 2);
   EXPECT_FALSE(lookout.is_looking());
   EXPECT_EQ(lookout.wakes(), true);
+}
+
+struct Glutton final : Task {
+  using Task::Task;
+  void run(Instant /*now*/) override {
+    ++turns;
+    schedule_now();
+  }
+  int turns = 0;
+};
+
+TEST(Tasks, ThatAlwaysWantMoreTakeTurns) {
+  const auto progress = std::make_unique<Progress>();
+  std::array<Glutton, 3> tasks{Glutton(*progress), Glutton(*progress), Glutton(*progress)};
+  tasks[0].schedule_now();
+  tasks[1].schedule_now();
+  tasks[2].schedule(Clock::now());
+  for (int round = 0; round < 100; ++round) progress->poll();
+  for (const Glutton& task : tasks) EXPECT_GT(task.turns, 10);
 }
 
 TEST(Lookout, TheThreadDecidesAsItGoesToRest) {
