@@ -212,6 +212,10 @@ Duration retry_patience(const ibv_qp_attr& requester) {
                             50ms);
 }
 
+Duration parting_patience(const ibv_qp_attr& requester) {
+  return std::min<Duration>(retry_patience(requester), 250ms);
+}
+
 // InfiniBand Architecture Specification, volume 1, 9.7.5.2.8: the codes run 10, 20, 30, 40, 60,
 // 80, 120 microseconds and so on, and 0 comes last.
 Duration rnr_patience(const ibv_qp_attr& requester, uint8_t rnr_timer) {

@@ -22,6 +22,9 @@ constexpr uint32_t bytes_of(ibv_mtu mtu) { return 128U << mtu; }
 
 // How long a requester tries to reach a silent peer. Duration::max() is for ever.
 Duration retry_patience(const ibv_qp_attr& requester);
+// How long it keeps quiet about a peer that has left. An adapter would be retrying, and a program
+// that sends more than its peer waits for, as ibv_srq_pingpong does, relies on that time to finish.
+Duration parting_patience(const ibv_qp_attr& requester);
 // How long it waits for a receive to be posted, given the responder's min_rnr_timer.
 Duration rnr_patience(const ibv_qp_attr& requester, uint8_t rnr_timer);
 

@@ -155,6 +155,28 @@ TEST(DepartedPeer, HasAcknowledgedWhatItReceived) {
   }
 }
 
+// As ibv_srq_pingpong does, which may post up to 15 Sends more than its peer waits for.
+TEST(DepartedPeer, LeavesTimeToFinishBeforeASurplusSendFails) {
+  SKIP_IF(on_iwarp(), "the end of the TCP stream flushes the QP at once");
+  run([] {
+    Process peer([](const Link& link) {
+      const End b(link);
+      b.qp.post_receive({b.buffer.sge()});
+      b.sync();
+      b.success();
+      b.sync();
+    });
+    const End a(peer.link(), mortal());
+    a.sync();
+    a.qp.complete(Wr::send({}));
+    a.sync();
+    peer.join();
+    const auto start = Clock::now();
+    EXPECT_EQ(a.qp.perform(Wr::send({})), lost_peer());
+    EXPECT_GE(Clock::now() - start, 250ms);
+  });
+}
+
 // Receives one Send on each of two QPs, which it connects only when told.
 void receive_from_two(const Link& link) {
   const Node node;

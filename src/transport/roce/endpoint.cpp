@@ -5,6 +5,7 @@
 #include <system_error>
 
 #include "base/log.hpp"
+#include "core/qp_state.hpp"
 #include "transport/roce/roce_transport.hpp"
 
 namespace farwire::roce {
@@ -150,6 +151,9 @@ void Endpoint::on_timer(Instant now) {
     if (session_.receiver().owes_data()) timer_.schedule(now + between_unpaced_bursts);
   }
   if (Requester* requester = session_.requester(); requester != nullptr && qp().is_reliable()) {
+    if (now >= failure_due_ && requester->is_waiting_for_peer()) fail(IBV_WC_RETRY_EXC_ERR);
+    if (now >= failure_due_ || !requester->is_waiting_for_peer()) failure_due_ = never;
+    timer_.schedule(failure_due_);
     requester->on_deadline(now);
     pump(now, false);
     if (!peer_->waiting.empty()) transport_.serve_waiters_soon();
@@ -190,9 +194,12 @@ void Endpoint::on_path_error(const PathError& error) {
   // A peer that we have never heard may not have opened the port yet. An MTU that a router reports
   // will not change by waiting, and may keep our responses from leaving too.
   const Requester* requester = session_.requester();
-  if (requester != nullptr && requester->is_waiting_for_peer() && !has_failed() &&
-      (is_too_large || (error.code == ECONNREFUSED && requester->has_heard_peer()))) {
+  const bool is_waiting = requester != nullptr && requester->is_waiting_for_peer() && !has_failed();
+  if (is_waiting && is_too_large) {
     fail(IBV_WC_RETRY_EXC_ERR);
+  } else if (is_waiting && error.code == ECONNREFUSED && requester->has_heard_peer()) {
+    failure_due_ = std::min(failure_due_, Clock::now() + core::parting_patience(qp().attributes()));
+    timer_.schedule(failure_due_);
   } else if (is_too_large && !has_failed() && qp().can_receive()) {
     warn("QP {:#x} cannot send to {}: {}", qp().qp_num, error.destination.text(), last_path_error_);
   }

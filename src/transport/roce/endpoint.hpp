@@ -69,6 +69,7 @@ class Endpoint final : public core::Connection {
   core::PingPong ping_pong_;
   bool was_written_to_ = false;  // The last request to arrive left no completion.
   Instant ack_due_ = never;      // While one is kept back.
+  Instant failure_due_ = never;  // Once the peer's host has said that the peer is gone.
   Instant last_active_{};
   std::string last_path_error_;
 };

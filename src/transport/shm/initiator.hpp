@@ -77,6 +77,7 @@ class Initiator : public core::Connection {
   std::optional<uint32_t> executed_by_peer() const;
   Step settle_doubt(core::SendRequest& request);
   Step find_peer();
+  Duration patience_with_peer(bool is_alive) const;
   bool meet_peer();
   Step wait_for_ring();
   Step wait_for_receive();

@@ -72,13 +72,19 @@ std::optional<uint32_t> Initiator::executed_by_peer() const {
     start_from_oldest();
     return Step::more;
   }
-  // If some of the request has left, the reason why the peer closed may still be on its way.
   const Instant now = Clock::now();
-  if ((!is_alive && !begun_) || peer_wait_.waited(now) >= core::retry_patience(qp().attributes())) {
+  if (peer_wait_.waited(now) >= patience_with_peer(is_alive)) {
     return fail_in_turn(IBV_WC_RETRY_EXC_ERR);
   }
   retry_at(peer_wait_.next_look(now));
   return Step::held_up;
+}
+
+Duration Initiator::patience_with_peer(bool is_alive) const {
+  // If some of the request has left, the reason why the peer closed may still be on its way.
+  if (is_alive || begun_) return core::retry_patience(qp().attributes());
+  const bool closed_first = peer_ != nullptr && (peer_->status.load() & QpRecord::open_bit) == 0;
+  return closed_first ? core::parting_patience(qp().attributes()) : Duration::zero();
 }
 
 bool Initiator::meet_peer() {
