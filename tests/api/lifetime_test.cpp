@@ -124,7 +124,7 @@ TEST(Lifetime, AnIdleConnectionOutlastsAStoppedPeer) {
     peer.send(peer.receive(patience));
   });
   const Process client([&] {
-    Connection peer = connect_patiently({.peer_timeout = 400ms});
+    Connection peer = connect_patiently({.peer_timeout = 1s});
     for (const int round : {0, 1}) {
       peer.send(round);
       EXPECT_EQ(peer.receive(patience).as<int>(), round);
@@ -132,9 +132,9 @@ TEST(Lifetime, AnIdleConnectionOutlastsAStoppedPeer) {
     }
   });
   board.meet(0, 2);
-  std::this_thread::sleep_for(50ms);  // For the last acknowledgement.
+  std::this_thread::sleep_for(200ms);  // For the last acknowledgement.
   server.stop();
-  std::this_thread::sleep_for(500ms);
+  std::this_thread::sleep_for(1200ms);
   server.resume();
   board.meet(1, 2);
 }

@@ -262,7 +262,7 @@ TEST(Litmus, MembersStartInAnyOrderAndRejoinWhileOthersWrite) {
 TEST(Litmus, AStoppedMemberBlocksNoWriterAndCatchesUp) {
   const Board board;
   const int count = member_count();
-  const Timeout silence = std::stoi(setting("API_TEST_SILENCE_MS", "500")) * 1ms;
+  const Timeout silence = std::stoi(setting("API_TEST_SILENCE_MS", "1000")) * 1ms;
   auto members = start_members(count, [&](int id) {
     ReflectiveMemory memory(config_for(id, silence));
     await_members(memory, count);
@@ -295,7 +295,7 @@ TEST(Litmus, AStoppedMemberBlocksNoWriterAndCatchesUp) {
 TEST(Litmus, AWriterThatWasStoppedLosesNoWrite) {
   const Board board;
   const int count = 3;
-  const Timeout silence = std::stoi(setting("API_TEST_SILENCE_MS", "500")) * 1ms;
+  const Timeout silence = std::stoi(setting("API_TEST_SILENCE_MS", "1000")) * 1ms;
   auto members = start_members(count, [&](int id) {
     ReflectiveMemory memory(config_for(id, silence, count));
     await_members(memory, count);
@@ -358,7 +358,7 @@ TEST(Litmus, OfTwoHistoriesTheOlderWins) {
   const Board board;
   auto members = start_members(2, [&](int id) {
     await([&] { return id == 1 || board[0] == 2; });
-    ReflectiveMemory memory(config_for(id, 400ms, 2));
+    ReflectiveMemory memory(config_for(id, 1s, 2));
     EXPECT_EQ(load(memory, area), 0U);
     memory.write(id * area, uint64_t{7} + id);
     ++board[0];

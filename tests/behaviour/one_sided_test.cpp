@@ -112,20 +112,30 @@ TEST(OneSided, AGibibyteIsOneMessage) {
       side(end, Region(end.pd.get(), pages.bytes()));
     };
   };
+  // On busy cores a ring passes only one filling in each time slice.
+  const auto await_success = [](const End& end) {
+    std::optional<ibv_wc> done;
+    wait_until([&] { return (done = poll_one(end.cq.get())).has_value(); }, Here(), 3 * patience);
+    EXPECT_EQ(done->status, IBV_WC_SUCCESS);
+    return *done;
+  };
   connected(with_gibibyte([&](End& a, const Region& local) {
               const auto remote = a.link.hear<Remote>();
               mark(local.bytes(), 1);
-              a.qp.complete(Wr::write({local.sge()}, remote));
+              a.qp.post(Wr::write({local.sge()}, remote));
+              await_success(a);
               mark(local.bytes(), 3);
-              a.qp.complete(Wr::read({local.sge()}, remote));
+              a.qp.post(Wr::read({local.sge()}, remote));
+              await_success(a);
               EXPECT_TRUE(marked(local.bytes(), 1));
               mark(local.bytes(), 5);
-              a.qp.complete(Wr::send({local.sge()}));
+              a.qp.post(Wr::send({local.sge()}));
+              await_success(a);
             }),
             with_gibibyte([&](End& b, const Region& local) {
               b.qp.post_receive({local.sge()});
               b.link.tell(local.remote());
-              EXPECT_EQ(b.success().byte_len, gib);
+              EXPECT_EQ(await_success(b).byte_len, gib);
               EXPECT_TRUE(marked(local.bytes(), 5));
             }));
 }

@@ -52,7 +52,8 @@ class Pairs(TestCase):
     def rdma_listener(self, port):
         return lambda: self.server.has_rdma_listener(port)
 
-    def check_pingpong(self, kind, *options, iterations=1000):
+    def check_pingpong(self, kind, *options, iterations=600):
+        """These programs post 500 receives at first, and then more."""
         command = [f"ibv_{kind}_pingpong", "-c", "-n", str(iterations), *options]
         ends = self.pair(command, self.tcp_listener(PINGPONG_PORT), [*command, self.server.ipv4])
         for text in ends:

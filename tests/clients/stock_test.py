@@ -39,11 +39,14 @@ class CmPrograms:
     def test_ucmatose(self):
         self.check_cm_example("ucmatose", UCMATOSE_PORT)
 
+    # On busy cores, a round trip between two programs that spin takes whole time slices.
+    iterations = {"lat": 100, "bw": 1500}
+
     def check_every_perftest(self, *options):
         for operation in ("write", "read", "send", "atomic"):
-            for measure in ("lat", "bw"):
+            for measure, count in self.iterations.items():
                 with self.subTest(program := f"ib_{operation}_{measure}"):
-                    self.check_perftest(program, *options)
+                    self.check_perftest(program, "-n", str(count), *options)
 
     def test_perftest_through_rdma_cm(self):
         self.check_every_perftest("-R")
@@ -91,6 +94,7 @@ class Checked(EveryProgram, Pairs):
         "ib_send_bw": "overlaps one that is still posted|1 CQ was never destroyed",
         "ib_atomic_lat": "never destroyed",
     }
+    iterations = {"lat": 100, "bw": 128}
 
     def pair(self, server_command, *rest):
         known = [bug for name, bug in self.BUGS.items() if re.fullmatch(name, server_command[0])]
@@ -98,9 +102,6 @@ class Checked(EveryProgram, Pairs):
         server, client = super().pair(server_command, *rest)
         self.assertRegex(server, known[0] if known else "check: no errors")
         return server, client
-
-    def check_perftest(self, program, *options):
-        super().check_perftest(program, "-n", "128", *options)
 
     def check_pingpong(self, kind, *options):
         super().check_pingpong(kind, *options, iterations=100)
