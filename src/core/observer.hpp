@@ -63,6 +63,8 @@ class Observer {
   virtual void on_receiver_not_ready(QueuePair& qp, uint8_t timer_code) = 0;
   // Whether a peer may go on to touch memory that its key allows.
   virtual bool on_reached(QueuePair& qp, uint32_t key, host::AddressRange range) = 0;
+  // Whether the library may, with the buffers of a request that was posted by an earlier call.
+  virtual bool may_touch(const QueuePair& qp, const Buffers& buffers) = 0;
   virtual void on_reset(QueuePair& qp) = 0;
   // With the CQ's lock held.
   virtual void on_polled(const ibv_wc& completion) = 0;

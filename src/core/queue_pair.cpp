@@ -93,6 +93,7 @@ int QueuePair::post_send(ibv_send_wr* requests, ibv_send_wr** failed) {
   } else if (state_ != IBV_QPS_SQD) {
     flush_sends();
   }
+  just_posted_ = nullptr;
   return error;
 }
 
@@ -133,9 +134,17 @@ inline int QueuePair::enqueue(const ibv_send_wr& posted) {
 [[gnu::noinline]] int QueuePair::enqueue_observed(SendRequest& request) {
   const Observer::Admission admission = observer_->on_send_posted(*this, request);
   if (admission == Observer::Admission::queue_full) return ENOMEM;
-  const bool starts = admission == Observer::Admission::start;
-  starts&& held_.empty() && state_ != IBV_QPS_SQD ? sends_.push() : hold(request);
+  just_posted_ = &request;
+  if (admission == Observer::Admission::start && held_.empty() && state_ != IBV_QPS_SQD) {
+    sends_.push();
+  } else {
+    hold(request);
+  }
   return 0;
+}
+
+[[gnu::cold, gnu::noinline]] Buffers QueuePair::vet(Buffers buffers) const {
+  return observer_->may_touch(*this, buffers) ? buffers : buffers.barred();
 }
 
 [[gnu::always_inline]] inline int QueuePair::take_operation(SendRequest& request,

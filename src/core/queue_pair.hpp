@@ -86,10 +86,19 @@ class QueuePair final : public Extensible<ibv_qp, ibv_qp_ex>, public Resource, T
   CompletionQueue& receive_completions() const { return *receive_completions_.get(); }
   Responder& responder() { return responder_; }
 
-  Buffers buffers_of(const SendRequest& request) const {
+  Buffers posted_buffers_of(const SendRequest& request) const {
     return request.is_inline ? Buffers(request.segments()[0])
                              : Buffers(keys_, domain_id_, request.segments());
   }
+  // For a transport that is about to touch them.
+  Buffers buffers_of(const SendRequest& request) const {
+    if (observer_ != nullptr && &request != just_posted_) [[unlikely]] {
+      return vet(posted_buffers_of(request));
+    }
+    return posted_buffers_of(request);
+  }
+  // Bars the buffers if the observer, which must exist, objects to them.
+  Buffers vet(Buffers buffers) const;
   // The length of a posted receive, or 0 if its buffers are not valid.
   uint32_t usable_length(const ReceiveRequest& request) const {
     return Buffers(keys_, domain_id_, request.segments()).allow(Right::local_write) ? request.length
@@ -104,7 +113,7 @@ class QueuePair final : public Extensible<ibv_qp, ibv_qp_ex>, public Resource, T
                                                 : request.length <= max_message_;
     if (!fits) return IBV_WC_LOC_LEN_ERR;
     const Right right = fetches(request.opcode) ? Right::local_write : Right::local_read;
-    return buffers_of(request).allow(right) ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
+    return posted_buffers_of(request).allow(right) ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
   }
 
   // Requests complete in order, so these three act on the oldest.
@@ -185,6 +194,7 @@ class QueuePair final : public Extensible<ibv_qp, ibv_qp_ex>, public Resource, T
   ibv_qp_state state_ = IBV_QPS_RESET;  // ibv_qp::state is only what the program last heard.
   std::unique_ptr<Connection> connection_;
   Observer* observer_;
+  const SendRequest* just_posted_ = nullptr;  // The observer has seen it during this very call.
   ibv_qp_cap capacities_;
   bool signal_all_;
   bool announces_drain_ = false;

@@ -57,8 +57,9 @@ Verdict Responder::claim_receive(uint64_t length) {
 
 Buffers Responder::receive_buffers() const {
   const SharedReceiveQueue* shared = qp_.shared_receives();
-  return {qp_.keys(), shared != nullptr ? shared->domain() : qp_.domain(),
-          std::span(claimed_.segments.data(), claimed_.segment_count)};
+  const Buffers buffers(qp_.keys(), shared != nullptr ? shared->domain() : qp_.domain(),
+                        std::span(claimed_.segments.data(), claimed_.segment_count));
+  return qp_.observer() == nullptr ? buffers : qp_.vet(buffers);
 }
 
 Verdict Responder::place(uint32_t offset, std::span<const std::byte> payload) {
@@ -92,7 +93,7 @@ Verdict Responder::place(uint32_t offset, std::span<const std::byte> payload) {
 
 std::optional<uint64_t> Responder::place_at_once(std::span<const std::byte> payload) {
   ReceiveQueue& receives = qp_.receives();
-  if (has_claim_ || receives.empty() || !admit()) return std::nullopt;
+  if (has_claim_ || receives.empty() || qp_.observer() != nullptr || !admit()) return std::nullopt;
   const ReceiveRequest& receive = receives.front();
   if (receive.segment_count != 1 || payload.empty() || payload.size() > receive.length) {
     return std::nullopt;

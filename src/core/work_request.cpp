@@ -1,6 +1,7 @@
 #include "core/work_request.hpp"
 
 #include "core/on_demand.hpp"
+#include "host/memory_map.hpp"
 
 namespace farwire::core {
 
@@ -8,6 +9,13 @@ bool Buffers::is_on_demand() const {
   return keys_ != nullptr && std::ranges::any_of(segments_, [&](const ibv_sge& segment) {
            const RegionRecord* region = keys_->find_local(segment, domain_, Right::local_read);
            return region != nullptr && region->is_on_demand();
+         });
+}
+
+bool Buffers::are_mapped() const {
+  return keys_ == nullptr || std::ranges::all_of(segments_, [&](const ibv_sge& segment) {
+           const uintptr_t start = as_address(resolve(segment, Right::local_read));
+           return start == 0 || host::is_mapped({start, start + segment.length});
          });
 }
 

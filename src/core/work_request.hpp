@@ -84,6 +84,10 @@ class Buffers {
 
   // Whether any segment lies in an on-demand region.
   bool is_on_demand() const;
+  // Whether the memory of each ordinary segment is there. It takes a system call for each.
+  bool are_mapped() const;
+  // The same segments, in a domain that no key belongs to.
+  Buffers barred() const { return {*keys_, DomainId{UINT32_MAX}, segments_}; }
 
  private:
   // The second tries, which know on-demand regions. They take a copy, so that the first tries can

@@ -140,6 +140,14 @@ void Checker::on_released(const Account& account, Pending& request, Look& last) 
   last.pieces = std::move(request.pieces);
 }
 
+void Checker::find_unmapped(const Account& account) {
+  constexpr std::string_view when = "while it was outstanding";
+  for (const Pending& request : account.sends) {
+    if (request.position >= account.retired) is_mapped(account, request, when);
+  }
+  for (const Pending& request : account.receives) is_mapped(account, request, when);
+}
+
 void Checker::on_deregistering(const core::MemoryRegion& region, const Account& account,
                                const Pending& request) {
   if (!is_news("deregistered", request.stack)) return;

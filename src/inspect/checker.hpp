@@ -31,6 +31,8 @@ class Checker {
   };
   // The program may use the buffers again.
   void on_released(const Account& account, Pending& request, Look& last);
+  // Reports the unfinished requests whose buffers have gone.
+  void find_unmapped(const Account& account);
   void on_receiver_not_ready(const Account& account, uint8_t timer_code);
   bool on_reached(const core::QueuePair& qp, uint32_t key, host::AddressRange range);
 

@@ -203,6 +203,16 @@ bool Inspector::on_reached(core::QueuePair& qp, uint32_t key, host::AddressRange
   return !checker_ || checker_->on_reached(qp, key, range);
 }
 
+bool Inspector::may_touch(const core::QueuePair& qp, const core::Buffers& buffers) {
+  if (!checker_ || buffers.are_mapped()) return true;
+  const Lock lock(lock_);
+  checker_->find_unmapped(ledger_.account_of(qp));
+  if (const auto* shared = qp.shared_receives()) {
+    checker_->find_unmapped(ledger_.account_of(*shared));
+  }
+  return false;
+}
+
 void Inspector::on_reset(core::QueuePair& qp) {
   const Lock lock(lock_);
   ledger_.reset(ledger_.account_of(qp));

@@ -37,6 +37,7 @@ class Inspector final : public core::Observer {
                          const core::ReceiveRequest& request) override;
   void on_receiver_not_ready(core::QueuePair& qp, uint8_t timer_code) override;
   bool on_reached(core::QueuePair& qp, uint32_t key, host::AddressRange range) override;
+  bool may_touch(const core::QueuePair& qp, const core::Buffers& buffers) override;
   void on_reset(core::QueuePair& qp) override;
   void on_polled(const ibv_wc& completion) override;
   std::vector<Trace> trace_oldest(core::QueuePair& qp) override;

@@ -118,7 +118,7 @@ void SharedMemoryCapture::on_send_retired(const core::QueuePair& qp,
   const bool has_left = answer_for(status, 0) || status == IBV_WC_RETRY_EXC_ERR;
   if (!has_shared_memory() || !to.local || !has_left || request.doom != 0) return;
   const Gather gather = [&](uint32_t offset, std::span<std::byte> into) {
-    qp.buffers_of(request).gather(offset, into);
+    qp.posted_buffers_of(request).gather(offset, into);
   };
   Sequence& sequence = sequence_of(qp);
   wire::Headers headers = headers_for(qp, request);

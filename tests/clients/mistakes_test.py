@@ -53,6 +53,7 @@ CHECKED = {
     "deregistered_early": f"{REGION} was deregistered while a Write of 512 bytes",
     "receive_deregistered": f"{REGION} was deregistered while a receive of 512 bytes",
     "unmapped_early": "memory of a Write of 512 bytes .* was unmapped while it was outstanding",
+    "receive_unmapped": "memory of a receive of 512 bytes .* was unmapped while it was outstanding",
     # On a network the first requests may still be on their way, and the queue really full.
     "never_signalled": "all 8 slots of the send queue .* can never drain|queue is full",
     "one_buffer_for_all_receives": "overlaps one that is still posted",
@@ -60,6 +61,7 @@ CHECKED = {
 }
 CHECKED_ON_SHARED_MEMORY = {
     "unequal_mtus": "Write of 2048 bytes .* path MTU of 1024, and the peer's has 256",
+    "unmapped_before_its_turn": "memory of a Send of 512 bytes .* was unmapped while",
     "late_receive": "an adapter would stall for 655 ms",
 }
 STRICT = {
@@ -94,6 +96,8 @@ class Mistakes(TestCase):
                 self.assertRegex(result.stderr, rf"farwire\[\d+\]: .*({cases[name]})")
                 is_a_note = name in ("wrong_queue_key", "late_receive")
                 self.assertEqual(result.returncode == 9, not is_a_note, result.stderr)
+                if "unmapped" in name:
+                    self.assertRegex(result.stderr, r"check: \d+ error", "it has crashed")
 
     def check_silent(self, program, cases, *options):
         for name, result in self.each(program, cases, "right", "--check", "--strict", *options):

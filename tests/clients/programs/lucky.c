@@ -48,7 +48,7 @@ static void unmapped_early(bool wrong) {
   connect_ends();
   CHECK(ibv_req_notify_cq(near.cq, 0) == 0);
   post(request(IBV_WR_RDMA_WRITE, 512));
-  // Its luck is that the device has finished. Any sooner, the library's thread could crash.
+  // Its luck is that the device has finished.
   struct ibv_cq* cq = NULL;
   void* cookie = NULL;
   CHECK(ibv_get_cq_event(notices, &cq, &cookie) == 0);
@@ -56,6 +56,29 @@ static void unmapped_early(bool wrong) {
   if (!wrong) complete(&near);
   CHECK(munmap(near.buffer, buffer_size) == 0);
   if (wrong) complete(&near);
+}
+
+static void unmapped_before_its_turn(bool wrong) {
+  connect_ends();
+  if (!wrong) post_receive(0, 512);
+  post(request(IBV_WR_SEND, 512));
+  if (!wrong) complete(&near);
+  CHECK(munmap(near.buffer, buffer_size) == 0);
+  if (!wrong) return;
+  post_receive(0, 512);
+  struct ibv_wc result;
+  CHECK(completes_within(&near, 5, &result) && result.status == IBV_WC_LOC_PROT_ERR);
+}
+
+static void receive_unmapped(bool wrong) {
+  connect_ends();
+  post_receive(0, 512);
+  if (wrong) CHECK(munmap(far.buffer, buffer_size) == 0);
+  post(request(IBV_WR_SEND, 512));
+  struct ibv_wc result;
+  CHECK(completes_within(&far, 5, &result));
+  CHECK(result.status == (wrong ? IBV_WC_LOC_PROT_ERR : IBV_WC_SUCCESS));
+  CHECK(completes_within(&near, 5, &result));
 }
 
 static void never_signalled(bool wrong) {
@@ -166,6 +189,8 @@ int main(int argc, char** argv) {
                                CASE(deregistered_early),
                                CASE(receive_deregistered),
                                CASE(unmapped_early),
+                               CASE(unmapped_before_its_turn),
+                               CASE(receive_unmapped),
                                CASE(never_signalled),
                                CASE(one_buffer_for_all_receives),
                                CASE(leaked_region),
