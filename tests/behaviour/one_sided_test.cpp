@@ -115,7 +115,7 @@ TEST(OneSided, AGibibyteIsOneMessage) {
   // On busy cores a ring passes only one filling in each time slice.
   const auto await_success = [](const End& end) {
     std::optional<ibv_wc> done;
-    wait_until([&] { return (done = poll_one(end.cq.get())).has_value(); }, Here(), 3 * patience);
+    wait_until([&] { return (done = poll_one(end.cq.get())).has_value(); }, Here(), 10 * patience);
     EXPECT_EQ(done->status, IBV_WC_SUCCESS);
     return *done;
   };

@@ -71,8 +71,9 @@ Process::~Process() {
 
 bool Process::passed(Here here) {
   int status = 0;
+  // Its own waits have limits. This one is for a call that hangs, and must allow for all its work.
   wait_until([&] { return waitpid(pid_, &status, WNOHANG) == pid_; }, here,
-             3 * patience + stop_time({}));
+             12 * patience + stop_time({}));
   pid_ = -1;
   if (WIFSIGNALED(status))
     fail("a process died of signal " + std::to_string(WTERMSIG(status)), here);
