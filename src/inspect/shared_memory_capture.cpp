@@ -117,8 +117,10 @@ void SharedMemoryCapture::on_send_retired(const core::QueuePair& qp,
   const core::Destination& to = is_datagram ? request.datagram.destination : qp.destination();
   const bool has_left = answer_for(status, 0) || status == IBV_WC_RETRY_EXC_ERR;
   if (!has_shared_memory() || !to.local || !has_left || request.doom != 0) return;
+  const core::Buffers buffers = qp.posted_buffers_of(request);
+  const bool is_mapped = buffers.are_mapped();
   const Gather gather = [&](uint32_t offset, std::span<std::byte> into) {
-    qp.posted_buffers_of(request).gather(offset, into);
+    if (is_mapped) buffers.gather(offset, into);
   };
   Sequence& sequence = sequence_of(qp);
   wire::Headers headers = headers_for(qp, request);
@@ -152,6 +154,7 @@ void SharedMemoryCapture::on_received(const core::QueuePair& qp, const ibv_wc& c
       file_.is_marked(CaptureFile::Sender::slot, slot_number_of(completion.src_qp))) {
     return;
   }
+  if (!std::ranges::all_of(receive.pieces, host::is_mapped, &Pending::Piece::range)) return;
   const uint32_t skipped = qp.qp_type == IBV_QPT_UD ? sizeof(ibv_grh) : 0;
   const Gather gather = [&](uint32_t offset, std::span<std::byte> into) {
     size_t skip = skipped + offset;

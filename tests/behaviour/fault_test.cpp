@@ -161,15 +161,13 @@ TEST(DepartedPeer, LeavesTimeToFinishBeforeASurplusSendFails) {
   run([] {
     Process peer([](const Link& link) {
       const End b(link);
-      b.qp.post_receive({b.buffer.sge()});
       b.sync();
-      b.success();
-      b.sync();
+      b.qp.complete(Wr::send({}));
     });
     const End a(peer.link(), mortal());
+    a.qp.post_receive({a.buffer.sge()});
     a.sync();
-    a.qp.complete(Wr::send({}));
-    a.sync();
+    a.success();
     peer.join();
     const auto start = Clock::now();
     EXPECT_EQ(a.qp.perform(Wr::send({})), lost_peer());

@@ -54,6 +54,7 @@ CHECKED = {
     "receive_deregistered": f"{REGION} was deregistered while a receive of 512 bytes",
     "unmapped_early": "memory of a Write of 512 bytes .* was unmapped while it was outstanding",
     "receive_unmapped": "memory of a receive of 512 bytes .* was unmapped while it was outstanding",
+    "target_unmapped": f"asks for {HEX}, which was unmapped while it was registered",
     # On a network the first requests may still be on their way, and the queue really full.
     "never_signalled": "all 8 slots of the send queue .* can never drain|queue is full",
     "one_buffer_for_all_receives": "overlaps one that is still posted",

@@ -88,6 +88,7 @@ bool Endpoint::on_packet(Instant now, const Received& received) {
   const uint32_t messages_before = session_.receiver().message_count();
   const bool is_taken = session_.on_packet(
       now, received.packet, (received.route.traffic_class & 3) == congestion_experienced);
+  if (is_taken) failure_due_ = never;
   if (session_.receiver().message_count() != messages_before &&
       (headers.verb == wire::Verb::send || headers.verb == wire::Verb::write)) {
     ping_pong_.note_arrival();

@@ -83,7 +83,9 @@ std::optional<uint32_t> Initiator::executed_by_peer() const {
 Duration Initiator::patience_with_peer(bool is_alive) const {
   // If some of the request has left, the reason why the peer closed may still be on its way.
   if (is_alive || begun_) return core::retry_patience(qp().attributes());
-  const bool closed_first = peer_ != nullptr && (peer_->status.load() & QpRecord::open_bit) == 0;
+  if (!link_->has_been_open()) return Duration::zero();
+  const uint32_t status = link_->peer().presence().qps[host::within_slot(peer_qp_)].status.load();
+  const bool closed_first = status != 0 && (status & QpRecord::open_bit) == 0;
   return closed_first ? core::parting_patience(qp().attributes()) : Duration::zero();
 }
 

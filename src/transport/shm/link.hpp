@@ -75,6 +75,8 @@ class Link final : core::Watcher, core::Task {
   host::SlotNumber peer_slot() const { return peer_slot_; }
   pid_t peer_pid() const { return socket_.peer_pid(); }
 
+  bool has_been_open() const { return peer_presence_ != nullptr; }
+
   // The rest needs a link that is open, or has been.
   PeerMemory& peer() { return *peer_; }
   bool peer_has_died() const { return peer_presence_->life.has_died(); }

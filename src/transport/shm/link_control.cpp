@@ -123,12 +123,14 @@ Result<> Link::take_greeting(std::span<const std::byte> message, LocalSocket::Re
     peer_slot_ = hello.slot;
     if (auto attached = attach(files[2].get(), false); !attached) return attached;
   }
-  const bool maps = hello.allows_map != 0 && home_.exports.sharing() != nullptr;
   const bool is_this_process = presence->as<Presence>()->nonce == home_.exports.presence().nonce;
+  // Within a process, a direct copy would crash on memory that the checker can report as unmapped.
+  const bool is_direct = !is_this_process || !home_.device.settings().check;
+  const bool maps = is_direct && hello.allows_map != 0 && home_.exports.sharing() != nullptr;
+  const bool copies = is_direct && hello.allows_copy != 0 && home_.may_copy;
   peer_.emplace(socket_, std::move(*presence), std::move(*keys), hello.key_secret,
-                PeerMemory::Means{maps ? std::move(files.back()) : Descriptor(),
-                                  home_.may_copy && hello.allows_copy != 0, is_this_process,
-                                  hello.nonce_address});
+                PeerMemory::Means{maps ? std::move(files.back()) : Descriptor(), copies,
+                                  is_this_process, hello.nonce_address});
   peer_presence_ = &peer_->presence();
   publish_abilities();
   if (!is_caller) {

@@ -81,6 +81,14 @@ static void receive_unmapped(bool wrong) {
   CHECK(completes_within(&near, 5, &result));
 }
 
+static void target_unmapped(bool wrong) {
+  connect_ends();
+  if (wrong) CHECK(munmap(far.buffer, buffer_size) == 0);
+  post(request(IBV_WR_RDMA_READ, 512));
+  struct ibv_wc result;
+  CHECK(completes_within(&near, 5, &result) && (result.status != IBV_WC_SUCCESS) == wrong);
+}
+
 static void never_signalled(bool wrong) {
   connect_ends();
   for (int count = 1; count <= 12; ++count) {
@@ -191,6 +199,7 @@ int main(int argc, char** argv) {
                                CASE(unmapped_early),
                                CASE(unmapped_before_its_turn),
                                CASE(receive_unmapped),
+                               CASE(target_unmapped),
                                CASE(never_signalled),
                                CASE(one_buffer_for_all_receives),
                                CASE(leaked_region),
