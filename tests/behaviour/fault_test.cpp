@@ -73,8 +73,8 @@ TEST(KilledPeer, WakesASenderThatSleepsOnAReceiverNotReady) {
       await_death();
     });
     const End a(peer.link(), mortal());
-    check(ibv_req_notify_cq(a.cq.get(), 0));
     a.qp.post_waiting_send();
+    check(ibv_req_notify_cq(a.cq.get(), 0));
     EXPECT_FALSE(is_readable(a.channel->fd, 10ms));
     peer.kill();
     EXPECT_TRUE(is_readable(a.channel->fd, patience));

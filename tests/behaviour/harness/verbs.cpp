@@ -247,7 +247,10 @@ int Qp::try_post(Wr request) const {
 void Qp::post(const Wr& request, Here here) const { check(try_post(request), here); }
 
 ibv_wc_opcode Qp::post_waiting_send(uint64_t id, Here here) const {
-  if (on_iwarp()) post(Wr::send({}).unsignalled(), here);
+  if (on_iwarp()) {
+    post(Wr::send({}), here);
+    next_success(qp_->send_cq, here);  // Until it has left, it could be flushed as well.
+  }
   post((on_iwarp() ? Wr::read({}, {}) : Wr::send({})).id(id), here);
   return on_iwarp() ? IBV_WC_RDMA_READ : IBV_WC_SEND;
 }
