@@ -11,6 +11,12 @@ from support import FARWIRE, INTERFACE, STAGE, TestCase
 RUNNER = STAGE / "pyverbs-outcomes"
 SUITE = Path("/usr/share/doc/rdma-core/tests")
 REFUSED = r"tests\.(\S+): error: .* state to RTR\. Errno: 95"
+# This test looks at the target as soon as its Write has completed. On iWARP that means only that
+# TCP has the bytes, so on a busy core it can still find the old ones, which are all "s".
+TOO_EARLY = (
+    r"passive got: Data validation failure: expected c+, received s+\n"
+    r"tests\.(\S+\.test_rdmacm_async_write): error"
+)
 
 
 def having(outcomes, listing):
@@ -30,11 +36,15 @@ class Pyverbs(TestCase):
         )
         passed = having({"pass"}, result.stdout)
         print(f"{len(passed)} passed", end=" ", flush=True)
+        early = set(re.findall(TOO_EARLY, result.stderr) if wire == "iwarp" else ())
+        if early:
+            print("(and 1 looked before its Write had arrived)", end=" ", flush=True)
         reference = (STAGE / f"pyverbs-{driver}.txt").read_text()
-        self.assertEqual(having({"pass"}, reference) - passed - set(may_skip), set(), result.stderr)
-        self.assertGreaterEqual(len(passed), least)
+        missing = having({"pass"}, reference) - passed - early - set(may_skip)
+        self.assertEqual(missing, set(), result.stderr)
+        self.assertGreaterEqual(len(passed | early), least)
         self.assertEqual(having({"crash", "timeout"}, result.stdout), set(), result.stderr)
-        broken = having({"fail", "error"}, result.stdout)
+        broken = having({"fail", "error"}, result.stdout) - early
         if wire == "iwarp":
             # Many tests connect without rdma_cm, and do not expect to be told that iWARP cannot.
             broken -= set(re.findall(REFUSED, result.stderr)) | having({"fail", "error"}, reference)
