@@ -1,6 +1,7 @@
 # The engine holds all state, and exports each call with the prefix farwire_.
 add_library(farwire_engine SHARED
   boundary.cpp
+  hook_calls.cpp
   rdmacm/entry_points.cpp
   verbs/data_path.cpp
   verbs/devices.cpp
@@ -57,3 +58,4 @@ farwire_facade(rdmacm ${CMAKE_CURRENT_SOURCE_DIR}/rdmacm/librdmacm.map
                rdmacm/facade.cpp rdmacm/unsupported.cpp)
 
 add_subdirectory(discovery)
+add_subdirectory(hooks)

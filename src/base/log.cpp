@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <cerrno>
 #include <cstdint>
@@ -69,6 +70,14 @@ void write_lines(std::span<const std::string> lines, Pacing pacing) {
   }
   // Not write(): it is a cancellation point, and callers hold locks.
   syscall(SYS_write, STDERR_FILENO, text.data(), text.size());
+}
+
+void warn_from_handler(std::string_view line) noexcept {
+  if (is_quiet) return;
+  std::array<char, 256> text;
+  const char* end =
+      fmt::format_to_n(text.data(), text.size(), "farwire[{}]: {}\n", getpid(), line).out;
+  syscall(SYS_write, STDERR_FILENO, text.data(), end - text.data());
 }
 
 void write_warning(fmt::string_view format, fmt::format_args arguments) noexcept {

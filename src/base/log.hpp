@@ -19,6 +19,9 @@ enum class Pacing : bool { limited, always };
 // Prints the lines together, made printable.
 void write_lines(std::span<const std::string> lines, Pacing pacing);
 
+// For code that may run in a signal handler, and so cannot allocate.
+void warn_from_handler(std::string_view line) noexcept;
+
 [[gnu::cold]] void write_warning(fmt::string_view format, fmt::format_args arguments) noexcept;
 
 // Prints one line on standard error, made printable. A burst of lines is cut short.

@@ -78,11 +78,31 @@ bool Mutex::try_lock_without_waiting() {
 }
 
 bool Mutex::lock_within(Duration patience) {
-  const Instant deadline = Clock::now() + patience;
-  while (favourite_inside_ != 0 || state_ != unlocked || !try_lock_unless_wanted()) {
-    if (Clock::now() > deadline) return false;
-    call(SYS_sched_yield);
+  if (holder_ == tag_of_this_thread() || (favourite_inside_ != 0 && favourite_ == this_thread())) {
+    return false;
   }
+  const Instant deadline = Clock::now() + patience;
+  const auto wait_for = [&](auto condition) {
+    const timespec rest{.tv_nsec = 20'000};
+    while (!condition()) {
+      if (Clock::now() > deadline) return false;
+      call(SYS_nanosleep, &rest, nullptr);
+    }
+    return true;
+  };
+  ++waiters_;
+  const bool taken = wait_for([&] { return take_state(); });
+  --waiters_;
+  if (!taken) return false;
+  if (const ThreadId favourite = biased_to_.exchange(nullptr)) {
+    fence_all_threads();
+    if (!wait_for([&] { return favourite_inside_ == 0; })) {
+      biased_to_ = favourite;
+      unlock_unbiased();
+      return false;
+    }
+  }
+  on_locked();
   return true;
 }
 
@@ -104,6 +124,7 @@ bool Mutex::lock_within(Duration patience) {
 
 [[gnu::noinline]] void Mutex::unlock_unbiased() {
   note_release(this);
+  holder_.store(0, std::memory_order_relaxed);
   if (state_.exchange(unlocked, std::memory_order_release) == contended) wake(state_);
 }
 
@@ -115,6 +136,7 @@ void Mutex::revoke_bias() {
 }
 
 void Mutex::on_locked() {
+  holder_.store(tag_of_this_thread(), std::memory_order_relaxed);
   if (biased_to_.load(std::memory_order_relaxed) != nullptr) revoke_bias();
   note_acquire(this);
   held_by_bias_ = false;

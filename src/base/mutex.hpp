@@ -37,7 +37,7 @@ class Mutex {
   bool try_lock_unless_wanted() { return enter_by_bias() || try_lock_unbiased(); }
   // Safe against the order of locks: it does not even wait to take a bias away.
   bool try_lock_without_waiting();
-  // For a caller that may have interrupted its own hold on the lock.
+  // For a signal handler. It fails at once if the thread that it has interrupted holds the lock.
   bool lock_within(Duration patience);
   bool is_wanted() const { return waiters_.load(std::memory_order_relaxed) != 0; }
 
@@ -56,6 +56,10 @@ class Mutex {
   static constexpr uint32_t contended = 2;
 
   static ThreadId this_thread() { return __builtin_thread_pointer(); }
+  // Never 0. Threads' stacks are more than a page apart.
+  static uint32_t tag_of_this_thread() {
+    return static_cast<uint32_t>(reinterpret_cast<uintptr_t>(this_thread()) >> 11) | 1;
+  }
 
   // Each of these stores and then loads, as revoke_bias() does the other way round. Its membarrier
   // stands for the fence that they leave out.
@@ -90,6 +94,7 @@ class Mutex {
   std::atomic<uint32_t> favourite_inside_{0};
   std::atomic<uint32_t> state_{unlocked};
   std::atomic<uint32_t> waiters_{0};
+  std::atomic<uint32_t> holder_{0};  // The tag of a thread that holds it without the bias.
 
   // The lock guards the rest.
   bool held_by_bias_ = false;

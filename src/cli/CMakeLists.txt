@@ -9,7 +9,7 @@ set_target_properties(farwire_cli PROPERTIES OUTPUT_NAME farwire EXPORT_NAME lau
 target_link_libraries(farwire_cli PRIVATE farwire_host CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(farwire_cli PRIVATE FARWIRE_PRIVATE_LIBDIR="${FARWIRE_PRIVATE_LIBDIR}")
 farwire_cold_code(farwire_cli)
-add_dependencies(farwire_cli farwire_discovery farwire_ibverbs farwire_rdmacm)
+add_dependencies(farwire_cli farwire_discovery farwire_hooks farwire_ibverbs farwire_rdmacm)
 add_executable(farwire::launcher ALIAS farwire_cli)
 install(TARGETS farwire_cli EXPORT farwireTargets RUNTIME DESTINATION bin)
 

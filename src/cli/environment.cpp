@@ -17,9 +17,9 @@ namespace {
 namespace fs = std::filesystem;
 using List = std::vector<std::string>;
 
-// Preloaded under their real names, these keep the loader from ever opening the system's copies.
+// Preloaded under their real names, the last two keep the loader from opening the system's copies.
 constexpr auto preloaded = std::to_array<std::string_view>(
-    {"libfarwire-discovery.so", "libibverbs.so.1", "librdmacm.so.1"});
+    {"libfarwire-discovery.so", "libfarwire-hooks.so", "libibverbs.so.1", "librdmacm.so.1"});
 
 // The loader splits or expands its lists at these, and has no way to quote them.
 constexpr auto loader_syntax =

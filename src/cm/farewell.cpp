@@ -16,9 +16,6 @@ constexpr Duration look_interval = 200us;
 
 std::atomic<Farewell*> latest{nullptr};
 
-// Unlike an atexit handler, this follows the program's own, which may still use its connections.
-[[gnu::destructor]] void on_unload() { Farewell::run_at_exit(); }
-
 }  // namespace
 
 Result<std::unique_ptr<Farewell>> Farewell::create(core::Progress& progress, Speaker& speaker) {

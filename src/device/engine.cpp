@@ -1,8 +1,10 @@
 #include "device/engine.hpp"
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include <cstdlib>
+#include <thread>
 
 #include "base/cancellation.hpp"
 #include "base/log.hpp"
@@ -15,10 +17,22 @@ namespace {
 std::mutex creation_lock;  // Not a Mutex, whose waiters would leave it locked in a child.
 Engine* latest = nullptr;
 bool latest_is_ours = false;
+// No fork handler runs in the child of a vfork or a _Fork, so only its pid tells it from its
+// parent.
+std::atomic<pid_t> latest_owner{0};
 std::atomic<bool> verbose{false};
 std::atomic<inspect::Inspector*> own_inspector{nullptr};
 
-[[gnu::destructor]] void unload() { Engine::at_unload(); }
+// The holder of the engine lock may be waiting for a lock whose holder a signal has interrupted.
+constexpr Duration patience_at_exit = 1s;
+
+// A handler that is registered this late runs after those of the program and the destructors of
+// all its libraries, which may still use their connections.
+[[gnu::destructor]] void unload() {
+  Engine::at_unload();
+  const auto last = [](int /*status*/, void* /*argument*/) { Engine::before_exit(); };
+  if (on_exit(last, nullptr) != 0) Engine::before_exit();
+}
 
 template <size_t Size>
 void set_text(char (&field)[Size], const std::string& text) {  // NOLINT(modernize-avoid-c-arrays)
@@ -75,16 +89,15 @@ Result<Engine*> Engine::create() {
 Result<Engine*> Engine::get() {
   // Before the lock, which a fork by another thread would otherwise leave held in the child.
   static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, [] {
-    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
-    std::atexit(before_exit);
-  });
+  pthread_once(&once,
+               [] { pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child); });
   const std::lock_guard lock(creation_lock);
   if (latest_is_ours) return latest;
   auto engine = create();
   if (engine) {
     latest = *engine;
     latest_is_ours = true;
+    latest_owner = getpid();
     verbose = latest->device_->settings().verbose;
     own_inspector = latest->inspector_.get();
   } else {
@@ -156,17 +169,26 @@ shm::PageSharing* Engine::page_sharing() {
   return latest->shared_memory_ ? latest->shared_memory_->page_sharing() : nullptr;
 }
 
-// A program may exit as soon as it has seen a completion, while its wire still owes the peer bytes.
-void Engine::before_exit() {
-  if (!latest_is_ours || (!latest->roce_ && !latest->iwarp_)) return;
-  // A signal handler that calls exit() may have interrupted a holder of the lock.
-  Mutex& engine_lock = latest->device_->engine_lock();
-  if (!engine_lock.lock_within(20ms)) return;
-  const Lock lock(engine_lock, std::adopt_lock);
+// A program may end as soon as it has seen a Write in its memory, or a completion. Says whether the
+// engine is this process's, and able to work.
+bool Engine::settle_debts(iwarp::Input input) {
+  if (latest_owner == 0 || latest_owner != getpid() || !latest_is_ours) return false;
   const NoCancellation no_cancellation;
-  if (latest->roce_) latest->roce_->before_exit();
-  if (latest->iwarp_) latest->iwarp_->before_exit();
+  Mutex& engine_lock = latest->device_->engine_lock();
+  for (iwarp::Departure departure{.input = input};; std::this_thread::sleep_for(1ms)) {
+    // Whoever places a request answers it before letting this lock go.
+    if (!engine_lock.lock_within(patience_at_exit)) return false;
+    const Lock lock(engine_lock, std::adopt_lock);
+    if (latest->roce_) latest->roce_->before_exit();
+    if (!latest->iwarp_ || latest->iwarp_->can_leave(departure)) return true;
+  }
 }
+
+void Engine::before_exit() {
+  if (settle_debts(iwarp::Input::discarded)) cm::Farewell::run_at_exit();
+}
+
+void Engine::before_exec() { settle_debts(iwarp::Input::kept); }
 
 void Engine::before_fork() {
   creation_lock.lock();

@@ -28,6 +28,10 @@ class Engine {
   static Result<> admit_call(const char* verb);
   // After the program and its libraries have tidied up.
   static void at_unload();
+  // Both let out what the process owes its peers, and are safe in a signal handler. An exec may
+  // fail, so the second leaves every connection as it is.
+  static void before_exit();
+  static void before_exec();
 
   ibv_device& handle() { return handle_; }
   core::Device& device() { return *device_; }
@@ -44,7 +48,7 @@ class Engine {
   inspect::Faults::Hands hands();
 
   static shm::PageSharing* page_sharing();
-  static void before_exit();
+  static bool settle_debts(iwarp::Input input);
   static void before_fork();
   static void after_fork_in_parent();
   static void after_fork_in_child();

@@ -1,4 +1,4 @@
-set(entry_points attributes.cpp directories.cpp files.cpp next.cpp stand_in.cpp
+set(entry_points ../interposing.cpp attributes.cpp directories.cpp files.cpp next.cpp stand_in.cpp
     working_directory.cpp)
 add_library(farwire_discovery SHARED ${entry_points} listing.cpp location.cpp tree.cpp)
 set_target_properties(farwire_discovery PROPERTIES OUTPUT_NAME farwire-discovery

@@ -7,9 +7,10 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cstdio>
 #include <cstdlib>
+
+#include "abi/interposing.hpp"
 
 // The functions that we stand in front of, with the version to ask for where glibc has several.
 // clang-format off
@@ -23,48 +24,15 @@
   X(stat, __xstat) X(lstat, __lxstat) X(fstat, __fxstat) X(fstatat, __fxstatat)
 // clang-format on
 
-// Exports the extern "C" function `discovery_##function` as `name`. Going by an alias frees the
-// definitions from the attributes of glibc's declarations, such as that a path is never null.
-#define FARWIRE_EXPORT(function, name)      \
-  extern "C"                                \
-      [[gnu::alias("discovery_" #function), \
-        gnu::visibility("default")]] decltype(discovery_##function) exported_##name asm(#name)
+#define FARWIRE_EXPORT(function, name) FARWIRE_EXPORT_AS(discovery_##function, name)
 
 // On 64-bit Linux each large-file call is the plain call by another name.
 static_assert(sizeof(long) == 8, "the discovery library supports only 64-bit systems");
 
 namespace farwire::discovery {
 
-// The definition of a symbol that comes after ours: glibc's, a sanitizer's or another preload's.
-class NextSymbol {
- public:
-  constexpr explicit NextSymbol(const char* name, const char* version = nullptr)
-      : name_(name), version_(version) {}
-
-  // Null if there is none.
-  void* address() {
-    if (!is_known_.load(std::memory_order_acquire)) look_up();
-    return address_.load(std::memory_order_relaxed);
-  }
-
- private:
-  void look_up();
-
-  const char* name_;
-  const char* version_;
-  std::atomic<void*> address_{nullptr};
-  std::atomic<bool> is_known_{false};
-};
-
-template <class Function>
-struct Next : NextSymbol {
-  using NextSymbol::NextSymbol;
-
-  template <class... Args>
-  auto operator()(Args... arguments) {
-    return reinterpret_cast<Function*>(address())(arguments...);
-  }
-};
+using abi::Next;
+using abi::NextSymbol;
 
 // The old form takes the version of `struct stat` first.
 template <class Function>

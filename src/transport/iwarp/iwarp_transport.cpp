@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <thread>
 
 #include "base/log.hpp"
 #include "base/random.hpp"
@@ -34,16 +33,17 @@ Result<> IwarpTransport::open() {
   return device_.progress().watch(epoll->get(), *this).map([&] { ready_ = std::move(*epoll); });
 }
 
-void IwarpTransport::before_exit() {
-  size_t least = SIZE_MAX;
-  for (Instant deadline = never; Clock::now() < deadline; std::this_thread::sleep_for(1ms)) {
-    size_t left = 0;
-    for (const auto& [number, entry] : streams_) left += entry.stream->drain();
-    if (left == 0) return;
-    if (left < least) deadline = Clock::now() + timeout();
-    least = std::min(least, left);
+bool IwarpTransport::can_leave(Departure& departure) {
+  size_t left = 0;
+  for (const auto& [number, entry] : streams_) left += entry.stream->drain(departure.input);
+  if (left == 0) return true;
+  if (left < departure.least_left) {
+    departure.least_left = left;
+    departure.deadline = Clock::now() + timeout();
   }
-  warn("the process exits with {} bytes that its iWARP peers have not taken", least);
+  if (Clock::now() < departure.deadline) return false;
+  warn_from_handler("the process ends with bytes that its iWARP peers have not taken");
+  return true;
 }
 
 // Streams

@@ -9,6 +9,13 @@
 
 namespace farwire::iwarp {
 
+// How far a process that is ending has got with its last bytes.
+struct Departure {
+  Input input;
+  size_t least_left = SIZE_MAX;
+  Instant deadline = never;
+};
+
 // Carries RC QPs over the TCP connections that the connection manager makes, and finds which of
 // those are ready.
 class IwarpTransport final : public core::Transport, core::Source, core::Watcher {
@@ -21,9 +28,10 @@ class IwarpTransport final : public core::Transport, core::Source, core::Watcher
 
   // The rest needs the engine lock.
   Result<> open();
-  // Waits while peers take the last bytes of Sends and Writes that have completed. Once the process
-  // has gone, the first byte from a peer would make the kernel reset the connection and drop those.
-  void before_exit();
+  // False while peers are still taking the last bytes of Sends and Writes that have completed. Once
+  // the process has gone, the first byte from a peer would make the kernel reset the connection and
+  // drop those. It is safe in a signal handler.
+  bool can_leave(Departure& departure);
   // Takes over a connection whose peer has greeted.
   Result<std::shared_ptr<Stream>> adopt(TcpSocket socket, const Agreement& agreement);
 

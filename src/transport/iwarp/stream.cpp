@@ -87,7 +87,7 @@ bool Stream::on_ready(uint32_t events) {
     send_unsent();
     if (state_ == State::open && endpoint_ != nullptr && !is_blocked()) endpoint_->on_turn();
   }
-  if (can_receive && state_ == State::closing) {
+  if (can_receive && (state_ == State::closing || drops_input_)) {
     if (const auto count = socket_.discard(); count <= 0 && count != -EAGAIN) finish(0);
   } else if (can_receive && (before & EPOLLRDHUP) != 0) {
     finish(0);
@@ -213,11 +213,20 @@ size_t Stream::undelivered() const {
   return socket_.unacknowledged() + unsent_.size() - unsent_offset_;
 }
 
-size_t Stream::drain() {
-  if (state_ != State::open && state_ != State::closing) return 0;
-  socket_.discard();
-  send_unsent();
-  return state_ == State::closed || is_reset_ ? 0 : undelivered();
+// Unlike send_unsent() it frees nothing, since the caller may have interrupted the allocator.
+size_t Stream::drain(Input input) {
+  if ((state_ != State::open && state_ != State::closing) || is_reset_) return 0;
+  if (undelivered() == 0) return 0;
+  if (input == Input::discarded) {
+    drops_input_ = true;
+    socket_.discard();
+  }
+  if (is_blocked()) {
+    const auto count = socket_.send(std::span<const std::byte>(unsent_).subspan(unsent_offset_));
+    if (count < 0 && count != -EAGAIN) return 0;
+    unsent_offset_ += std::max(count, 0L);
+  }
+  return undelivered();
 }
 
 // The rest follows in run(), where no QP's lock is held.

@@ -14,6 +14,9 @@ namespace farwire::iwarp {
 class Endpoint;
 class IwarpTransport;
 
+// What becomes of arrivals while a process waits to end. Two that both wait need to discard them.
+enum class Input : uint8_t { kept, discarded };
+
 // A TCP connection from the peer's greeting to its close. The connection manager starts it, a QP's
 // endpoint moves data through it, and either may close it. It outlives both for as long as its
 // last bytes need. Calls come with the engine lock held.
@@ -58,9 +61,8 @@ class Stream final : public std::enable_shared_from_this<Stream>, core::Task {
   void set_reading(bool reading);
 
   // For the transport.
-  // Drops what has come and sends what it can, for a process that is exiting. Returns how many
-  // bytes would still be lost.
-  size_t drain();
+  // Sends what it can, for a process that is ending. Returns how many bytes would still be lost.
+  size_t drain(Input input);
   int fd() const { return socket_.fd(); }
   // The events of epoll that it waits for.
   uint32_t interest() const;
@@ -99,6 +101,7 @@ class Stream final : public std::enable_shared_from_this<Stream>, core::Task {
 
   State state_ = State::waiting;
   bool reading_ = true;
+  bool drops_input_ = false;  // The process is ending.
   bool wants_turn_ = false;
   bool is_reset_ = false;  // What is sent from then on is dropped.
   int timeouts_in_closing_ = 0;

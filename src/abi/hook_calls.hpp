@@ -1,0 +1,10 @@
+#pragma once
+
+// What the engine exports for the hooks.
+extern "C" {
+
+// Both let out what the process owes its peers. They are safe in a signal handler and in the child
+// of a fork or a vfork. After the first, the process must end.
+[[gnu::visibility("default")]] void farwire_before_exit();
+[[gnu::visibility("default")]] void farwire_before_exec();
+}
