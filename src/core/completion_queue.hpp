@@ -18,7 +18,9 @@ class CompletionChannel final : public ibv_comp_channel, public Resource {
   // Blocks like read().
   Result<CompletionQueue*> take() {
     device().progress().expect_no_polls();
-    return events_.take();
+    auto event = events_.take();
+    if (event) device().progress().wait_for_answers();
+    return event;
   }
 
  private:

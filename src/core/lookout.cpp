@@ -17,7 +17,7 @@ bool Lookout::begin_poll() {
 }
 
 void Lookout::note_one_sided(Instant now) {
-  if (attention_ == Attention::awake) expect_one_sided(now);
+  if (attention_ == Attention::awake) passive_until_ = now + passive_spell;
 }
 
 void Lookout::end_of_batch(Instant now) {

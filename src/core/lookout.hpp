@@ -28,8 +28,6 @@ class Lookout {
   void note_traffic() { polls_left_ = polls_after_traffic; }
   // A request that leaves no completion. It counts only if the progress thread served it.
   void note_one_sided(Instant now);
-  // One is likely to come next, and the program has no reason left to poll.
-  void expect_one_sided(Instant now) { passive_until_ = now + passive_spell; }
   // After some arrivals, which count as traffic.
   void end_of_batch(Instant now);
   void note_empty_poll();

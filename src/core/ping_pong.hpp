@@ -5,7 +5,7 @@
 namespace farwire::core {
 
 // Recognises a QP whose program answers each arriving request with one of its own. A transport may
-// then keep an acknowledgement back, to travel with the answer.
+// then keep a completion back until the peer's answer comes.
 class PingPong {
  public:
   // The answers in a row that it takes. Each miss doubles the number, so that a program for which

@@ -137,7 +137,7 @@ class alignas(4096) Progress {
   // A program may end on seeing a completion, and its peer must not then go unanswered. So a source
   // that completes receives ahead of their acknowledgement says so, under the engine lock.
   void set_owes_answers(bool owes) { owes_answers_.store(owes, std::memory_order_relaxed); }
-  // After taking completions, with no lock held.
+  // After taking completions or their event, with no lock held.
   void wait_for_answers() {
     if (owes_answers_.load(std::memory_order_relaxed)) [[unlikely]] {
       const Lock lock(engine_lock_);

@@ -179,7 +179,6 @@ bool Engine::settle_debts(iwarp::Input input) {
     // Whoever places a request answers it before letting this lock go.
     if (!engine_lock.lock_within(patience_at_exit)) return false;
     const Lock lock(engine_lock, std::adopt_lock);
-    if (latest->roce_) latest->roce_->before_exit();
     if (!latest->iwarp_ || latest->iwarp_->can_leave(departure)) return true;
   }
 }

@@ -113,6 +113,8 @@ void Endpoint::take_input() {
   Outbox& outbox = stream_->outbox();
   const bool had_requests = !qp().sends().empty();
   is_in_session_ = true;
+  // First, since what has come may be a reply, whose receive must complete after its cause.
+  release_completion();
   const Session::Intake intake =
       session_.receive(inbox_.bytes(), stream_->is_blocked() ? nullptr : &outbox);
   inbox_.consume(qp().can_receive() && !session_.sender().failure() ? intake.consumed
@@ -121,10 +123,7 @@ void Endpoint::take_input() {
 
   if (intake.has_write) ping_pong_.note_arrival();
   if (intake.has_write || intake.has_fetch) transport_.note_one_sided();
-  if (intake.consumed != 0) {
-    release_completion();
-    receive_wait_.reset();
-  }
+  if (intake.consumed != 0) receive_wait_.reset();
   stream_->set_reading(!intake.lacks_receive);
   if (intake.lacks_receive) wait_for_receive();
   is_in_session_ = false;

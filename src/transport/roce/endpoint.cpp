@@ -15,9 +15,6 @@ namespace {
 constexpr uint32_t packets_per_turn = 60;
 // What no ACK paces goes at about 2 GB/s at most, so that a receiver has a chance.
 constexpr Duration between_unpaced_bursts = 100us;
-// Enough for a thread to wake and post. If the program has just stopped polling, the timer waits
-// for the progress thread's next tick.
-constexpr Duration longest_ack_delay = 200us;
 constexpr uint8_t congestion_experienced = 3;
 
 }  // namespace
@@ -43,10 +40,7 @@ void Endpoint::on_modified() {
 void Endpoint::transmit() {
   const auto borrowed = borrow_engine_lock();
   if (!borrowed) return;
-  ping_pong_.note_post();
-  ack_due_ = never;
   pump(Clock::now(), false);
-  if (session_.receiver().owes_ack()) session_.receiver().answer();
   transport_.flush();
 }
 
@@ -84,55 +78,21 @@ bool Endpoint::on_packet(Instant now, const Received& received) {
   }
   const Lock lock(qp().lock());
   if (has_failed() && qp().is_reliable()) return true;  // The oldest request must stay the oldest.
-  const wire::Headers& headers = received.packet.headers;
-  const uint32_t messages_before = session_.receiver().message_count();
   const bool is_taken = session_.on_packet(
       now, received.packet, (received.route.traffic_class & 3) == congestion_experienced);
   if (is_taken) failure_due_ = never;
-  if (session_.receiver().message_count() != messages_before &&
-      (headers.verb == wire::Verb::send || headers.verb == wire::Verb::write)) {
-    ping_pong_.note_arrival();
-    was_written_to_ = headers.verb == wire::Verb::write && !headers.has_immediate;
-  }
   return is_taken;
 }
 
-// In a ping-pong, an ACK that waits for the program's answer shares that answer's system call. The
-// peer is then still polling for its completion when the answer comes, and needs no wake-up.
-Endpoint::Awaits Endpoint::finish_batch(Instant now) {
+void Endpoint::answer(Instant now) {
   const Lock lock(qp().lock());
-  Receiver& receiver = session_.receiver();
-  pump(now, false);
-  if (ping_pong_.is_on() && ping_pong_.awaits_post() && receiver.may_delay_ack()) {
-    ack_due_ = std::min(ack_due_, now + longest_ack_delay);
-    timer_.schedule(ack_due_);
-    return Awaits::post;
-  }
-  stop_delaying();
-  if (receiver.owes_data()) timer_.schedule(now + between_unpaced_bursts);
-  const Requester* requester = session_.requester();
-  const bool awaits_write = was_written_to_ && !ping_pong_.awaits_post() && requester != nullptr &&
-                            !requester->is_waiting_for_peer();
-  return awaits_write && ping_pong_.is_on() ? Awaits::write : Awaits::nothing;
-}
-
-void Endpoint::stop_delaying() {
-  if (std::exchange(ack_due_, never) != never) ping_pong_.note_miss();
   session_.receiver().answer();
+  if (session_.receiver().owes_data()) timer_.schedule(now + between_unpaced_bursts);
 }
 
-void Endpoint::send_ack() {
+void Endpoint::send_more(Instant now) {
   const Lock lock(qp().lock());
-  if (!session_.receiver().owes_ack()) return;
-  stop_delaying();
-  transport_.flush();
-}
-
-void Endpoint::send_ack_before_exit() {
-  // A signal handler that calls exit() may have interrupted the holder of this lock too.
-  if (!qp().lock().lock_within(20ms)) return;
-  qp().lock().unlock();
-  send_ack();
+  pump(now, false);
 }
 
 bool Endpoint::is_timing_out(Instant now) {
@@ -145,8 +105,6 @@ void Endpoint::on_timer(Instant now) {
   // It may be this process that was kept waiting, with the answer in its socket.
   if (is_timing_out(now)) transport_.read_what_waits();
   const Lock lock(qp().lock());
-  if (now >= ack_due_) stop_delaying();
-  timer_.schedule(ack_due_);
   if (session_.receiver().owes_data()) {
     session_.receiver().answer();
     if (session_.receiver().owes_data()) timer_.schedule(now + between_unpaced_bursts);

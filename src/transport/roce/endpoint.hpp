@@ -4,7 +4,6 @@
 #include <memory>
 #include <string>
 
-#include "core/ping_pong.hpp"
 #include "transport/roce/session.hpp"
 #include "transport/roce/udp/udp_port.hpp"
 
@@ -31,31 +30,23 @@ class Endpoint final : public core::Connection {
 
   // False for a packet that is not this QP's to take.
   bool on_packet(Instant now, const Received& received);
-  enum class Awaits : uint8_t {
-    nothing,
-    post,   // It has kept an ACK back for the program's answer, a timer or send_ack().
-    write,  // The peer's, in a ping-pong whose last request has completed.
-  };
-  // Answers the packets of a batch.
-  Awaits finish_batch(Instant now);
-  void send_ack();
-  void send_ack_before_exit();
+  // After a batch of packets: acknowledges them, and sends the requests that they have made room
+  // for.
+  void answer(Instant now);
+  void send_more(Instant now);
   // The peer's window has room, and this QP is no longer queued for it.
   void take_turn(Instant now);
   // Whether an ICMP error quotes a packet that this QP sent lately.
   bool has_sent(Instant now, const PathError& error);
   void on_path_error(const PathError& error);
 
-  // For the transport's lists.
+  // For the transport's list.
   bool is_in_batch = false;
-  bool may_owe_ack = false;
 
  private:
   void transmit() override;
   void on_modified() override;
-  void quiesce() override { send_ack(); }
 
-  void stop_delaying();
   void pump(Instant now, bool has_turn);
   bool is_timing_out(Instant now);
   void on_timer(Instant now);
@@ -66,9 +57,6 @@ class Endpoint final : public core::Connection {
   Session session_;
   core::Timer<Endpoint, &Endpoint::on_timer> timer_;
   bool is_waiting_for_window_ = false;
-  core::PingPong ping_pong_;
-  bool was_written_to_ = false;  // The last request to arrive left no completion.
-  Instant ack_due_ = never;      // While one is kept back.
   Instant failure_due_ = never;  // Once the peer's host has said that the peer is gone.
   Instant last_active_{};
   std::string last_path_error_;

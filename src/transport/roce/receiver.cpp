@@ -36,7 +36,7 @@ void Receiver::on_request(const wire::Packet& packet) {
     acknowledgement_.reset();  // The response stands for it.
     send_data();
   } else if (packet.headers.wants_ack || acknowledgement_) {
-    acknowledgement_ = {.psn = psn, .aeth = positive(), .is_urgent = false};
+    acknowledgement_ = {.psn = psn, .aeth = positive()};
   }
 }
 

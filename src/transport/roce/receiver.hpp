@@ -17,14 +17,10 @@ class Receiver {
   // Any request is safe. Reads, atomics and errors are answered at once; ACKs wait, to be joined.
   void on_request(const wire::Packet& packet);
 
-  bool owes_ack() const { return acknowledgement_.has_value(); }
-  // A NAK cannot wait, nor can the ACK for a request that was repeated.
-  bool may_delay_ack() const { return owes_ack() && !acknowledgement_->is_urgent && !owes_data(); }
   bool owes_data() const { return !answers_.empty(); }
   // Sends a bounded burst of the data that is owed, and once that has all gone, the ACK.
   void answer();
 
-  uint32_t message_count() const { return message_count_; }
   // Whether one of the latest responses can have had this PSN.
   bool has_answered(wire::Psn psn) const;
 
@@ -40,7 +36,6 @@ class Receiver {
   struct Acknowledgement {
     wire::Psn psn;
     wire::Aeth aeth;
-    bool is_urgent = true;
   };
   // The Send or Write that has begun and not ended.
   struct Message {

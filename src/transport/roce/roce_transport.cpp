@@ -7,10 +7,6 @@
 namespace farwire::roce {
 namespace {
 
-// A program that finds its CQ empty this often is not about to answer, and may be waiting for what
-// the peer will do once it has the ACK.
-constexpr uint32_t polls_of_a_wait = 32;
-
 // The peer's buffer is probably like ours. The kernel charges a packet for more than its bytes.
 uint32_t window_for(size_t buffer_bytes, uint32_t mtu) {
   constexpr size_t overhead = 1280;
@@ -97,7 +93,6 @@ Endpoint* RoceTransport::endpoint_of(core::QueuePair* qp) const {
 
 void RoceTransport::forget(Endpoint& endpoint) {
   std::erase(batch_, &endpoint);
-  std::erase(owing_acks_, &endpoint);
   if (!crowded_.empty()) serve_waiters_soon();
 }
 
@@ -227,13 +222,12 @@ bool RoceTransport::take_packet(const Received& received) {
 void RoceTransport::end_of_batch() {
   if (!batch_time_) return;
   const Instant now = *batch_time_;
+  // A program that has seen a Write in its memory may have posted its reply already, on any QP.
+  // The ACKs go first, so that the peer's Write completes before that reply arrives.
+  for (Endpoint* endpoint : batch_) endpoint->answer(now);
   for (Endpoint* endpoint : batch_) {
     endpoint->is_in_batch = false;
-    const Endpoint::Awaits awaited = endpoint->finish_batch(now);
-    if (awaited == Endpoint::Awaits::write) lookout_.expect_one_sided(now);
-    if (awaited != Endpoint::Awaits::post) continue;
-    if (!std::exchange(endpoint->may_owe_ack, true)) owing_acks_.push_back(endpoint);
-    polls_before_acks_ = polls_of_a_wait;
+    endpoint->send_more(now);
   }
   batch_.clear();
   if (!crowded_.empty()) serve_waiters(now);
@@ -243,18 +237,6 @@ void RoceTransport::end_of_batch() {
   last_batch_ = now;
   lookout_.end_of_batch(now);
   choose_waking();
-}
-
-void RoceTransport::send_delayed_acks() {
-  for (Endpoint* endpoint : owing_acks_) {
-    endpoint->may_owe_ack = false;
-    endpoint->send_ack();
-  }
-  owing_acks_.clear();
-}
-
-void RoceTransport::before_exit() {
-  for (Endpoint* endpoint : owing_acks_) endpoint->send_ack_before_exit();
 }
 
 bool RoceTransport::has_sent(const PathError& error) const {
@@ -302,7 +284,6 @@ bool RoceTransport::poll() {
     device_.progress().note_work_since(last_batch_);
     return true;
   }
-  if (!owing_acks_.empty() && --polls_before_acks_ == 0) send_delayed_acks();
   lookout_.note_empty_poll();
   choose_waking();
   return false;

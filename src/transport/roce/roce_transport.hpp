@@ -17,9 +17,6 @@ class RoceTransport final : public core::Transport, core::Source, core::Task, Ud
   // Adds itself to the device. It must last as long as the process.
   explicit RoceTransport(core::Device& device);
 
-  // Sends the ACKs that were kept back. With the engine lock held and no QP's.
-  void before_exit();
-
   core::ManagementPort& management_port() { return management_; }
 
   // For endpoints and QP 1, which hold the engine lock.
@@ -73,7 +70,6 @@ class RoceTransport final : public core::Transport, core::Source, core::Task, Ud
   bool take_datagram(std::span<core::QueuePair* const> qps, const Received& received);
   bool has_sent(const PathError& error) const;
   void serve_waiters(Instant now);
-  void send_delayed_acks();
   void choose_waking();
 
   core::Device& device_;
@@ -81,8 +77,6 @@ class RoceTransport final : public core::Transport, core::Source, core::Task, Ud
   std::map<std::pair<host::IpAddress, host::SlotNumber>, std::weak_ptr<Neighbour>> peers_;
   std::vector<std::shared_ptr<Neighbour>> crowded_;  // Those with QPs that wait for the window.
   std::vector<Endpoint*> batch_;
-  std::vector<Endpoint*> owing_acks_;
-  uint32_t polls_before_acks_ = 0;
   std::optional<Instant> batch_time_;
   Instant last_batch_;
   wire::Psn datagram_psn_;

@@ -101,8 +101,6 @@ TEST(Lookout, AProgramThatServesRequestsByPollingIsNotPassive) {
   Lookout lookout;
   serve_one_sided(lookout, Attention::dozing);
   EXPECT_FALSE(lookout.is_passive());
-  lookout.expect_one_sided(start);
-  EXPECT_EQ(lookout.wakes(), true);
 }
 
 void exchange(PingPong& game, int times = 1) {

@@ -113,18 +113,6 @@ TEST_F(Protocol, AFatalNakFollowsTheWholeOfAnEarlierRead) {
   expect_nak({sent.back()}, start + packets, NakCode::remote_access);
 }
 
-TEST_F(Protocol, OnlyTheAckOfANewRequestMayWait) {
-  const auto may_wait = [&](Psn psn) {
-    station_.take(now_, {write_at(psn, 0, 0)});
-    const bool may = station_.session().receiver().may_delay_ack();
-    EXPECT_EQ(step().size(), 1U);
-    return may;
-  };
-  EXPECT_TRUE(may_wait(start));
-  EXPECT_FALSE(may_wait(start));
-  EXPECT_FALSE(may_wait(start + 2));
-}
-
 TEST_F(Protocol, IcmpMayQuoteOnlyARequestThatIsStillInFlight) {
   station_.post({.opcode = IBV_WR_RDMA_WRITE, .local = {0, 768}});
   step();
