@@ -12,8 +12,8 @@
 namespace farwire::cm {
 namespace {
 
-// 67 ms for each try.
-constexpr uint8_t default_ack_timeout = 14;
+// 2.1 s for each try: twice the packet lifetime that Linux 6.1 assumes on RoCE, which is 18.
+constexpr uint8_t default_ack_timeout = 19;
 
 }  // namespace
 

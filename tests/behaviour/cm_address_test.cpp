@@ -287,6 +287,16 @@ TEST(CmOption, AckTimeoutReachesTheQp) {
       server_role([](const Cm&, Connection&, const Link& link) { link.sync(); }));
 }
 
+TEST(CmOption, TheDefaultAckTimeoutIsLinuxs) {
+  FARWIRE_ONLY("Linux's own depends on its release");
+  IWARP_LACKS("ACK timeout");
+  const auto side = [](const Cm&, Connection& connection, const Link& link) {
+    EXPECT_EQ(connection.qp.query().timeout, 19);
+    link.sync();
+  };
+  run(client_role(side), server_role(side));
+}
+
 TEST(CmAddrinfo, GivesADestinationOrAPassiveSource) {
   run([] {
     const auto host = Address::of_host();
