@@ -41,6 +41,7 @@ def report(machine: Machine, names: list[str], rounds: int) -> bool:
         print(f"Skipping {', '.join(names)}: NFS-Ganesha needs root and Debian", file=sys.stderr)
         return True
     options = ["--wire", "shm", "--listen", WAYS[1][1], "--server", WAYS[0][1]]
+    options += ["--allow", "127.0.0.1"]
     with (
         tempfile.TemporaryDirectory() as folder,
         started([f"{ROOT}/tests/storage/ganesha", str(SERVERS), folder], machine.cores) as server,

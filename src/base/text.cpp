@@ -1,9 +1,13 @@
 #include "base/text.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
+
+#include "base/log.hpp"
 
 namespace farwire {
 
@@ -20,6 +24,25 @@ std::string lower_case(std::string_view text) {
     if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
   }
   return result;
+}
+
+std::string shell_word(std::string_view text) {
+  constexpr std::string_view plain =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+,-./:@_";
+  if (!text.empty() && text.find_first_not_of(plain) == text.npos) return std::string(text);
+  const bool is_text = printable(text) == text;
+  std::string word = is_text ? "'" : "$'";
+  for (const char letter : text) {
+    const auto byte = static_cast<unsigned char>(letter);
+    if (is_text) {
+      word += letter == '\'' ? R"('\'')" : std::string(1, letter);
+    } else if (byte < ' ' || byte > '~' || letter == '\'' || letter == '\\' || letter == '!') {
+      word += fmt::format("\\{:03o}", byte);
+    } else {
+      word += letter;
+    }
+  }
+  return word + "'";
 }
 
 std::optional<uint64_t> count_from(std::string_view text) {

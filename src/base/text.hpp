@@ -12,6 +12,8 @@ namespace farwire {
 
 std::string_view trimmed(std::string_view text);
 std::string lower_case(std::string_view text);
+// What a user types to give a shell this one word. It is printable, whatever `text` holds.
+std::string shell_word(std::string_view text);
 
 // Decimal, with nothing after it.
 std::optional<uint64_t> count_from(std::string_view text);

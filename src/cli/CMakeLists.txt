@@ -27,8 +27,8 @@ function(farwire_helper target name)
   install(TARGETS ${target} RUNTIME DESTINATION ${FARWIRE_PRIVATE_LIBDIR})
 endfunction()
 
-farwire_helper(farwire_gateway farwire-nfs-gateway gateway/main.cpp)
-target_link_libraries(farwire_gateway PRIVATE farwire_nfs)
+farwire_helper(farwire_gateway farwire-nfs-gateway gateway/advice.cpp gateway/main.cpp)
+target_link_libraries(farwire_gateway PRIVATE farwire_host farwire_nfs)
 
 if(FARWIRE_SANITIZE)
   return()  # No test of those builds runs `farwire bench`.

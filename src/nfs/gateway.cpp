@@ -32,12 +32,7 @@ class Gateway {
       : service_{settings, Log(std::move(sink))},
         server_(service_),
         listener_(address_text(settings.listen_host, settings.listen_port),
-                  {.timeout = std::chrono::seconds(10)}),
-        allowed_(settings.allowed.empty() ? Subnet::around(settings.listen_host)
-                                          : settings.allowed) {
-    if (allowed_.empty()) {
-      throw std::runtime_error("no interface tells which subnet to admit; name it with --allow");
-    }
+                  {.timeout = std::chrono::seconds(10)}) {
     publish_counters();
   }
   ~Gateway() { service_.stop.raise(); }
@@ -60,7 +55,6 @@ class Gateway {
   Service service_;
   Server server_;
   RawListener listener_;
-  std::vector<Subnet> allowed_;
   std::string published_;
   bool has_complained_of_file_ = false;
   std::list<Client> clients_;
@@ -69,7 +63,8 @@ class Gateway {
 void Gateway::run() {
   const Settings& settings = service_.settings;
   std::string subnets;
-  for (const Subnet& subnet : allowed_) subnets += (subnets.empty() ? "" : ", ") + subnet.text();
+  for (const Subnet& subnet : settings.allowed)
+    subnets += (subnets.empty() ? "" : ", ") + subnet.text();
   service_.log.say("listening on {} for {}, in front of {}",
                    address_text(settings.listen_host, listener_.port()), subnets, server_.name());
   Client& probe = clients_.emplace_back();
@@ -109,7 +104,8 @@ void Gateway::admit(RawRequest request) {
   };
   const auto host = Subnet::parse(name.substr(0, name.rfind(':')));
   const auto admits = [&](const Subnet& subnet) { return host && subnet.contains(*host); };
-  if (std::ranges::none_of(allowed_, admits)) return refuse("--allow does not name it");
+  if (std::ranges::none_of(service_.settings.allowed, admits))
+    return refuse("--allow does not name it");
   if (service_.counters.clients >= service_.settings.most_clients) {
     return refuse("--max-clients are connected");
   }

@@ -17,7 +17,7 @@ struct Settings {
   std::string server_host;
   uint16_t server_port = 2049;
   bool uses_reserved_port = false;
-  std::vector<Subnet> allowed;  // Empty for the subnets that it listens on.
+  std::vector<Subnet> allowed;
 
   uint32_t credits = 32;
   // Linux moves at most 1 MiB of data in a call.

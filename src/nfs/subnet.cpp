@@ -2,15 +2,10 @@
 
 #include <arpa/inet.h>
 #include <fmt/core.h>
-#include <ifaddrs.h>
-#include <net/if.h>
-#include <netdb.h>
 
 #include <algorithm>
 #include <bit>
 #include <charconv>
-#include <cstring>
-#include <memory>
 
 namespace farwire::nfs {
 namespace {
@@ -29,18 +24,6 @@ Subnet::Subnet(const Bytes& address, unsigned length) : address_(address), lengt
 
 bool Subnet::is_ipv4() const {
   return std::equal(address_.begin(), address_.begin() + ipv4_offset, ipv4_prefix.begin());
-}
-
-std::optional<Subnet> Subnet::of(const sockaddr* address) {
-  Bytes bytes = ipv4_prefix;
-  if (address != nullptr && address->sa_family == AF_INET) {
-    std::memcpy(&bytes[ipv4_offset], &reinterpret_cast<const sockaddr_in*>(address)->sin_addr, 4);
-  } else if (address != nullptr && address->sa_family == AF_INET6) {
-    std::memcpy(bytes.data(), &reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr, 16);
-  } else {
-    return std::nullopt;
-  }
-  return Subnet(bytes, address_bits);
 }
 
 std::optional<Subnet> Subnet::with_mask(const Subnet& mask) const {
@@ -74,32 +57,6 @@ std::optional<Subnet> Subnet::parse(std::string_view text) {
     return std::nullopt;
   }
   return Subnet(bytes, implied + length);
-}
-
-std::vector<Subnet> Subnet::around(const std::string& host) {
-  const addrinfo hints{.ai_flags = AI_PASSIVE, .ai_socktype = SOCK_STREAM};
-  addrinfo* names = nullptr;
-  ifaddrs* interfaces = nullptr;
-  if (getaddrinfo(host.empty() ? nullptr : host.c_str(), "0", &hints, &names) != 0) return {};
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> own_names(names, freeaddrinfo);
-  if (getifaddrs(&interfaces) != 0) return {};
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> own_interfaces(interfaces, freeifaddrs);
-
-  std::vector<Subnet> found;
-  for (const ifaddrs* entry = interfaces; entry != nullptr; entry = entry->ifa_next) {
-    const auto address = of(entry->ifa_addr), mask = of(entry->ifa_netmask);
-    const auto subnet = address && mask ? address->with_mask(*mask) : std::nullopt;
-    for (const addrinfo* name = names; subnet && name != nullptr; name = name->ai_next) {
-      const Subnet wanted = of(name->ai_addr).value();
-      const bool is_wildcard = wanted.address_ == (subnet->is_ipv4() ? ipv4_prefix : Bytes{});
-      const bool is_loopback = (entry->ifa_flags & IFF_LOOPBACK) != 0;
-      if ((is_wildcard || wanted == address || (is_loopback && subnet->contains(wanted))) &&
-          std::ranges::count(found, *subnet) == 0) {
-        found.push_back(*subnet);
-      }
-    }
-  }
-  return found;
 }
 
 bool Subnet::contains(const Subnet& other) const {

@@ -1,13 +1,10 @@
 #pragma once
 
-#include <sys/socket.h>
-
 #include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace farwire::nfs {
 
@@ -15,9 +12,6 @@ class Subnet {
  public:
   // "192.0.2.0/24", "2001:db8::/32", "192.0.2.0/255.255.255.0", or one address.
   static std::optional<Subnet> parse(std::string_view text);
-  // Those of this host's interfaces that a listener on `host` is reached through. An empty name
-  // stands for all addresses.
-  static std::vector<Subnet> around(const std::string& host);
 
   bool contains(const Subnet& other) const;
   std::string text() const;
@@ -28,7 +22,6 @@ class Subnet {
   using Bytes = std::array<uint8_t, 16>;
 
   Subnet(const Bytes& address, unsigned length);
-  static std::optional<Subnet> of(const sockaddr* address);
   std::optional<Subnet> with_mask(const Subnet& mask) const;
   bool is_ipv4() const;
 

@@ -154,7 +154,7 @@ class More(Mounts):
         self.export.mkdir()
         files = {f"file{size}": self.fill(f"file{size}", size) for size in SIZES}
         self.start_ganesha(GUEST)
-        command = f"exec {LAUNCHER} nfs-gateway --listen {GUEST} --server {HOST}"
+        command = f"exec {LAUNCHER} nfs-gateway --listen {GUEST} --server {HOST} --allow {GUEST}"
         gateway = self.start(["kernel-peer", "exec", f"echo $$ >/run/gateway.pid; {command}"])
         gateway.wait_until(lambda: "listening on" in gateway.output())
         self.mount("4.2", f"{GUEST}:/data")

@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <csignal>
 #include <thread>
 
@@ -43,6 +44,7 @@ Rig::Rig(std::vector<std::string> options, const std::string& host)
   address_ = host + ":" + std::to_string(++last_port);
   server_port_ = ++last_port;
   start_server();
+  if (std::ranges::count(options, "--allow") == 0) options.push_back("--allow=" + host);
   options.insert(options.begin(), {FARWIRE_LAUNCHER, "nfs-gateway", "--listen", address_,
                                    "--server", "127.0.0.1:" + std::to_string(server_port_)});
   std::vector<char*> arguments;

@@ -20,6 +20,7 @@ class Rig {
     void expect_to_work(uint32_t xid = 99);
   };
 
+  // It admits `host`, unless the options have --allow.
   explicit Rig(std::vector<std::string> options = {}, const std::string& host = "127.0.0.1");
   // It must stop in good order.
   ~Rig();

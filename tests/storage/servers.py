@@ -33,7 +33,7 @@ class Servers(TestCase):
 
     def start_gateway(self, address, *options, server="127.0.0.1:2049"):
         counters = ["--counters", self.folder / "counters.json"]
-        places = ["--listen", f"{address}:20049", "--server", server]
+        places = ["--listen", f"{address}:20049", "--server", server, "--allow", f"{address}/24"]
         gateway = self.start([LAUNCHER, "nfs-gateway", *places, *counters, *options])
         gateway.wait_until(lambda: "listening on" in gateway.output())
         return gateway

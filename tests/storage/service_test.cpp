@@ -112,7 +112,6 @@ TEST(Service, OnlyAllowedClientsAreAdmittedAndOnlySoMany) {
     rig.await_log("--allow does not name it");
   }
   Rig rig({"--max-clients", "1"});
-  rig.await_log("for 127.0.0.0/8,");
   auto first = rig.connect();
   rig.expect_refusal();
   first.client.reset();

@@ -10,6 +10,7 @@
 #include "base/log.hpp"
 #include "base/settings.hpp"
 #include "base/text.hpp"
+#include "cli/gateway/advice.hpp"
 #include "cli/gateway/options.hpp"
 #include "cli/host_port.hpp"
 #include "nfs/gateway.hpp"
@@ -57,7 +58,6 @@ std::vector<nfs::Subnet> read_subnets() {
     if (!subnet) refuse(allow, item, advice);
     subnets.push_back(*subnet);
   }
-  // An empty list is more likely a slip than a wish for the default.
   if (subnets.empty() && std::getenv(allow.variable) != nullptr) {
     refuse(allow, text_of(allow), advice);
   }
@@ -67,7 +67,7 @@ std::vector<nfs::Subnet> read_subnets() {
 nfs::Settings read_settings() {
   nfs::Settings settings{.allowed = read_subnets(), .counter_file = std::string(text_of(counters))};
   if (std::getenv(listen.variable) != nullptr && text_of(listen).empty()) {
-    refuse(listen, "", "an address, or * for all");  // Likewise: it would admit every subnet.
+    refuse(listen, "", "an address, or * for all");  // More likely a slip than a wish for all.
   }
   read_address(listen, settings.listen_host, settings.listen_port);
   read_address(server, settings.server_host, settings.server_port);
@@ -104,17 +104,28 @@ void write_log(const std::string& line) {
   std::fprintf(stderr, "%s%s\n", stamp.data(), printable(line).c_str());
 }
 
+void complain(const std::vector<std::string>& lines) {
+  std::string text = "farwire: ";
+  for (const std::string& line : lines) text += printable(line) + "\n";
+  std::fputs(text.c_str(), stderr);
+}
+
 }  // namespace
 }  // namespace farwire::cli::gateway
 
 int main() {
   namespace gateway = farwire::cli::gateway;
   try {
+    const farwire::nfs::Settings settings = gateway::read_settings();
+    if (settings.allowed.empty()) {
+      gateway::complain(gateway::ask_for_allow(settings.listen_host));
+      return 2;
+    }
     gateway::allow_many_descriptors();
-    farwire::nfs::run_gateway(gateway::read_settings(), gateway::write_log);
+    farwire::nfs::run_gateway(settings, gateway::write_log);
     return 0;
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "farwire: %s\n", farwire::printable(error.what()).c_str());
+    gateway::complain({error.what()});
     return dynamic_cast<const std::invalid_argument*>(&error) != nullptr ? 2 : 1;
   }
 }

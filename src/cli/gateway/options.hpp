@@ -17,7 +17,7 @@ inline constexpr Option listen{"--listen", "FARWIRE_NFS_LISTEN", "[ADDRESS][:POR
 inline constexpr Option server{"--server", "FARWIRE_NFS_SERVER", "HOST[:PORT]",
                                "The NFS server, reached by TCP (port: 2049)"};
 inline constexpr Option allow{"--allow", "FARWIRE_NFS_ALLOW", "CIDR,...",
-                              "The clients to admit (default: the subnet that it listens on)"};
+                              "The clients to admit (required)"};
 inline constexpr Option reserved_port{"--reserved-port", "FARWIRE_NFS_RESERVED_PORT", nullptr,
                                       "Call the server from a port below 1024"};
 inline constexpr Option credits{"--credits", "FARWIRE_NFS_CREDITS", "1..1024",
