@@ -5,7 +5,7 @@
 namespace farwire::nfs {
 namespace {
 
-constexpr uint32_t nfs_program = 100003;
+constexpr uint32_t nfs_program = 100003, nfs_acl_program = 100227;
 constexpr size_t v2_attributes_size = 68, v3_attributes_size = 84;
 
 // With integrity or privacy the results are one opaque item: RFC 8166, 8.2.2.3.
@@ -34,6 +34,28 @@ std::optional<RpcPrefix> RpcPrefix::parse(ByteView message) {
   XdrReader in(message);
   const RpcPrefix prefix{.xid = in.word(), .is_call = !in.flag()};
   return in.is_good() ? std::optional(prefix) : std::nullopt;
+}
+
+std::optional<Rejection> rejection_of(ByteView call) {
+  constexpr uint32_t our_version = 2, is_reply = 1, accepted = 0, denied = 1;
+  constexpr uint32_t rpc_mismatch = 0, prog_unavail = 1, garbage_args = 4;
+  XdrReader in(call);
+  const uint32_t xid = in.word();
+  in.word();  // That it is a call.
+  const uint32_t version = in.word(), program = in.word();
+  if (version == our_version && (program == nfs_program || program == nfs_acl_program)) {
+    return std::nullopt;
+  }
+  XdrWriter out;
+  out.word(xid).word(is_reply);
+  if (in.is_good() && version != our_version) {
+    out.word(denied).word(rpc_mismatch).word(our_version).word(our_version);
+    return Rejection{out.bytes, "its RPC version is " + std::to_string(version) + ", not 2"};
+  }
+  out.word(accepted).hyper(0);  // With an empty verifier.
+  if (!in.is_good()) return Rejection{out.word(garbage_args).bytes, "it names no RPC program"};
+  return Rejection{out.word(prog_unavail).bytes,
+                   "RPC program " + std::to_string(program) + " is neither NFS nor NFS_ACL"};
 }
 
 ReplyShape shape_of_reply_to(ByteView call) {

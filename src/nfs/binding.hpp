@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 
 #include "nfs/xdr.hpp"
 
@@ -15,6 +16,14 @@ struct RpcPrefix {
 
   static std::optional<RpcPrefix> parse(ByteView message);
 };
+
+// What the gateway itself answers to a call that is not for NFS or its ACL program. The server's
+// port may have others, such as MOUNT and NLM, and would take their calls for the gateway's own.
+struct Rejection {
+  std::vector<std::byte> reply;
+  std::string cause;
+};
+std::optional<Rejection> rejection_of(ByteView call);
 
 // Where a call's reply may hold such parts.
 enum class ReplyShape { plain, v2_readlink, v2_read, v3_readlink, v3_read, v4_compound };

@@ -172,6 +172,8 @@ void Session::forward(Exchange& exchange) {
   if (!prefix || !prefix->is_call || prefix->xid != exchange.call.xid) {
     return refuse(exchange, "it holds no RPC call with the XID of its header");
   }
+  // Only now, since the call's header may have come in a Read chunk.
+  if (const auto rejection = rejection_of(call)) return reject(exchange, *rejection);
   // A client that repeats a call has given up the chunks of the first.
   if (Exchange* earlier = awaiting(prefix->xid)) earlier->stage = Stage::free;
   exchange.stage = Stage::forwarding;
@@ -234,10 +236,29 @@ void Session::on_record(size_t size) {
 }
 
 void Session::reply(Exchange& exchange, ByteView record) {
-  Counters& counters = service_.counters;
   const Division division =
       divide(exchange.call, exchange.shape, record, send_size_, service_.settings.credits);
   if (!division.problem.empty()) return refuse(exchange, division.problem);
+  ++service_.counters.replies;
+  if (division.is_long) ++service_.counters.long_replies;
+  deliver(exchange, record, division);
+}
+
+void Session::reject(Exchange& exchange, const Rejection& rejection) {
+  // A Write to the client's Reply chunk needs it in registered memory.
+  const Buffer record = exchange.buffer.first(rejection.reply.size());
+  std::ranges::copy(rejection.reply, record.begin());
+  const Division division =
+      divide(exchange.call, ReplyShape::plain, record, send_size_, service_.settings.credits);
+  if (!division.problem.empty()) return refuse(exchange, division.problem);
+  ++service_.counters.errors;
+  service_.log.mention("call {:#x} of {} is rejected: {}", exchange.call.xid, name_,
+                       rejection.cause);
+  deliver(exchange, record, division);
+}
+
+void Session::deliver(Exchange& exchange, ByteView record, const Division& division) {
+  Counters& counters = service_.counters;
   for (const auto& [offset, remote] : division.writes) {
     client_.post_write(place_of(remote), record.subspan(offset, remote.length), tag_of(exchange));
     ++exchange.operations;
@@ -246,8 +267,6 @@ void Session::reply(Exchange& exchange, ByteView record) {
   if (division.writes.empty()) pool_.give_back(exchange.buffer);
   const bool may_invalidate = clients_terms_.takes_invalidation && client_.can_invalidate();
   const auto key = may_invalidate ? key_to_invalidate(exchange.call) : std::nullopt;
-  ++counters.replies;
-  if (division.is_long) ++counters.long_replies;
   if (key) ++counters.invalidations;
   send(exchange, division.send, key);
 }

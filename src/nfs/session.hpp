@@ -52,6 +52,8 @@ class Session {
   void forward(Exchange& exchange);
   void on_record(size_t size);
   void reply(Exchange& exchange, ByteView record);
+  void reject(Exchange& exchange, const Rejection& rejection);
+  void deliver(Exchange& exchange, ByteView record, const Division& division);
   void refuse(Exchange& exchange, std::string_view problem);
   void send(Exchange& exchange, ByteView message, std::optional<uint32_t> key);
   uint64_t tag_of(const Exchange& exchange) const { return &exchange - exchanges_.data(); }

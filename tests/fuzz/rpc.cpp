@@ -31,6 +31,7 @@ void try_call(const Envelope& envelope) {
     require(end <= assembly.size && std::ranges::any_of(envelope.header.reads, has_it),
             "a Read stays within the call and within what the client offered");
   }
+  rejection_of(std::span(call).first(assembly.size));
   shape_of_reply_to(std::span(call).first(assembly.size));
 }
 

@@ -110,6 +110,46 @@ TEST(Relay, ALongReplyGoesIntoTheReplyChunkAndItsKeyIsInvalidatedOnlyByConsent) 
   }
 }
 
+TEST(Relay, OnlyNfsAndItsAclProgramReachTheServer) {
+  Rig rig;
+  auto path = rig.connect();
+  const auto answer = [](uint32_t status) {
+    return XdrWriter().word(5).word(1).word(0).hyper(0).word(status).bytes;
+  };
+  const Data unavailable = answer(1), garbage = answer(4);
+  const Data mismatch = XdrWriter().word(5).word(1).word(1).word(0).word(2).word(2).bytes;
+  const std::pair<Data, Data> cases[] = {
+      {rpc_call(5, 2, 3, 100000).bytes, unavailable},  // The port mapper.
+      {rpc_call(5, 3, 1, 100005).bytes, unavailable},  // MOUNT.
+      {rpc_call(5, 4, 2, 100021).bytes, unavailable},  // NLM.
+      {rpc_call(5, 1, 1, 0x40000000).bytes, unavailable},
+      {XdrWriter().word(5).word(0).word(3).word(100003).raw(Data(40)).bytes, mismatch},
+      {XdrWriter().word(5).word(0).word(2).bytes, garbage}};
+  for (const auto& [call, reply] : cases) {
+    path.client->send({.xid = 5}, call);
+    EXPECT_EQ(path.client->receive().payload, reply);
+    path.client->send({.xid = 5,
+                       .procedure = Procedure::no_message,
+                       .reads = {{0, {place(*path.client, 0, call)}}},
+                       .reply = Chunk{path.client->segment(1000, 100)}},
+                      {});
+    EXPECT_EQ(length_of(path.client->receive().header.reply.value()), reply.size());
+    EXPECT_TRUE(holds(*path.client, 1000, reply));
+  }
+  // The Send names NFS, and a chunk puts another program in its place.
+  const Segment program = place(*path.client, 0, XdrWriter().word(100005).bytes);
+  path.client->send({.xid = 5, .reads = {{12, {program}}}}, rpc_call(5, 3, 0).bytes);
+  EXPECT_EQ(path.client->receive().payload, unavailable);
+  rig.await_log("RPC program 100005 is neither NFS nor NFS_ACL");
+  EXPECT_EQ(rig.counter("errors"), 2 * std::size(cases) + 1);
+  EXPECT_EQ(rig.counter("calls") + rig.counter("replies"), 0);
+
+  const Data acl_call = rpc_call(6, 3, 1, 100227).bytes;
+  path.client->send({.xid = 6}, acl_call);
+  EXPECT_EQ(path.server.read(), acl_call);
+  path.expect_to_work();
+}
+
 TEST(Relay, AClientThatStatesNoTermsGetsAtMost1024BytesInline) {
   Rig rig;
   auto [client, server] = rig.connect(std::nullopt);
