@@ -7,6 +7,7 @@ add_library(farwire_host STATIC
   memory_map.cpp
   netlink.cpp
   network.cpp
+  peer_user.cpp
   port_claim.cpp
   port_identity.cpp
   slot.cpp

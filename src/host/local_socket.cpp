@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "base/cancellation.hpp"
+#include "host/peer_user.hpp"
 
 namespace farwire::host {
 namespace {
@@ -44,11 +45,18 @@ bool identify(const Descriptor& socket, ucred& peer) {
 Result<LocalSocket> LocalSocket::if_same_user(Descriptor socket) {
   ucred peer{};
   if (!identify(socket, peer)) return fail_errno("cannot identify a local peer");
-  if (peer.uid != geteuid()) {
-    return fail(EACCES, "it belongs to user {}, and shared memory joins only one user's processes",
-                peer.uid);
+  const PeerUser user = user_of_peer(socket.get(), peer);
+  if (user == PeerUser::same) return LocalSocket(std::move(socket), peer.pid);
+  if (user == PeerUser::unknown) {
+    return fail(
+        EACCES,
+        "it appears as user {}, as do all whom this user namespace does not map, and "
+        "nothing proves that it is ours; run both under another uid, or in one PID namespace",
+        peer.uid);
   }
-  return LocalSocket(std::move(socket), peer.pid);
+  const std::string owner = peer.uid == geteuid() ? "a user outside this user namespace"
+                                                  : fmt::format("user {}", peer.uid);
+  return fail(EACCES, "it belongs to {}, and shared memory joins only one user's processes", owner);
 }
 
 Result<LocalSocket> LocalSocket::connect(std::string_view name) {
@@ -62,7 +70,7 @@ std::optional<LocalSocket> LocalSocket::try_connect(std::string_view name) {
   Descriptor made(socket(AF_UNIX, SOCK_SEQPACKET | socket_flags, 0));
   ucred peer{};
   if (!made || !call_at(made, name, ::connect) || !identify(made, peer)) return std::nullopt;
-  if (peer.uid != geteuid()) {
+  if (user_of_peer(made.get(), peer) != PeerUser::same) {
     errno = EACCES;
     return std::nullopt;
   }

@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -215,6 +216,34 @@ TEST_F(Sharing, APortThatAnotherUserHasIsRefused) {
   ASSERT_FALSE(outcome);
   EXPECT_EQ(outcome.error().code, EADDRINUSE);
   EXPECT_THAT(outcome.error().cause, HasSubstr("another user"));
+}
+
+TEST_F(Sharing, UsersWhoAllAppearAsNobodyAreToldApartAfterTheFounderHasGone) {
+  if (!can_change_user()) GTEST_SKIP() << "there is no second user here";
+  // With no map, each appears as the overflow uid and can make no further namespace.
+  const auto unmapped = [](uid_t user) {
+    return [user] {
+      if (setuid(user) != 0 || unshare(CLONE_NEWUSER) != 0) _exit(1);
+    };
+  };
+  const pid_t probe = fork();
+  if (probe == 0) {
+    unmapped(1001)();
+    _exit(0);
+  }
+  int status = 0;
+  waitpid(probe, &status, 0);
+  if (status != 0) GTEST_SKIP() << "users cannot make namespaces here";
+
+  ASSERT_TRUE(joins(start(1, unmapped(1001))));
+  for (unsigned slot = 2; slot < 5; ++slot) {
+    ASSERT_TRUE(joins(start(slot, unmapped(1001))));
+    members.erase(slot - 1);
+  }
+  const auto outcome = Member(9, unmapped(1002)).joined();
+  ASSERT_FALSE(outcome);
+  EXPECT_THAT(outcome.error().cause, HasSubstr("another user"));
+  expect_all_reached();
 }
 
 TEST_F(Sharing, AHostWithoutIpv6Works) {

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <poll.h>
+#include <sys/socket.h>
 
 #include <array>
 #include <atomic>
@@ -132,6 +133,9 @@ Result<PortGroup> PortGroup::join(uint16_t port, host::SlotNumber slot) {
 }
 
 void PortGroup::admit(const host::LocalSocket& newcomer) const {
+  // A caller sees the process that listened last, which may have ended. One that needs a living
+  // process to tell whose door this is finds us at its next try.
+  listen(door.get(), SOMAXCONN);
   const std::array<std::byte, 1> byte{};
   const std::array descriptors{door.get(), first_shelf.reader.get()};
   // An answer without descriptors tells it that too many are in flight.
