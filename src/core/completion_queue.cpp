@@ -99,7 +99,9 @@ CompletionQueue::CompletionQueue(Context& owner, uint32_t capacity,
       has_timestamps_((initial.wc_flags & timestamp_fields) != 0),
       parent_(parent),
       entries_(allocate(capacity_)),
-      channel_(static_cast<CompletionChannel*>(initial.channel)) {
+      channel_(static_cast<CompletionChannel*>(initial.channel)),
+      wall_times_(
+          (initial.wc_flags & IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK) != 0 ? capacity_ : 0) {
   if (channel_) ++channel_->refcnt;
 }
 
@@ -110,6 +112,11 @@ QueueMemory CompletionQueue::allocate(uint32_t capacity) const {
 
 CompletionQueue::~CompletionQueue() {
   if (channel_) --channel_->refcnt;
+}
+
+void CompletionQueue::stamp(uint32_t offset) {
+  at(offset).timestamp = device_clock::now();
+  if (has_wall_times()) wall_time_at(offset) = device_clock::wall_time();
 }
 
 [[gnu::always_inline]] inline bool CompletionQueue::has_any_after_progress() {
@@ -155,8 +162,9 @@ int CompletionQueue::poll(int wanted, ibv_wc* completions) {
 }
 
 bool CompletionQueue::take_current() {
-  return take(1, [&](uint32_t /*index*/, const Entry& entry) {
+  return take(1, [&](uint32_t index, const Entry& entry) {
            current_ = entry;
+           if (has_wall_times()) current_wall_time_ = wall_time_at(index);
            extended().wr_id = entry.completion.wr_id;
            extended().status = entry.completion.status;
          }) != 0;
@@ -197,6 +205,11 @@ Result<> CompletionQueue::resize(int depth) {
   if (size > static_cast<uint32_t>(depth)) {
     return fail(EINVAL, "the CQ holds {} completions, more than {}", size, depth);
   }
+  if (has_wall_times()) {
+    std::vector<uint64_t> times(std::bit_ceil(*capacity));
+    for (uint32_t index = 0; index < size; ++index) times[index] = wall_time_at(index);
+    wall_times_ = std::move(times);
+  }
   for (uint32_t index = 0; index < size; ++index) entries_in(entries)[index] = at(index);
   std::swap(entries_, entries);
   head_ = 0;
@@ -220,7 +233,9 @@ void CompletionQueue::forget(uint32_t qp_number) {
   const uint32_t size = size_.load(std::memory_order_relaxed);
   uint32_t kept = 0;
   for (uint32_t index = 0; index < size; ++index) {
-    if (at(index).completion.qp_num != qp_number) at(kept++) = at(index);
+    if (at(index).completion.qp_num == qp_number) continue;
+    if (has_wall_times()) wall_time_at(kept) = wall_time_at(index);
+    at(kept++) = at(index);
   }
   size_.store(kept, std::memory_order_relaxed);
 }

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <memory>
+#include <vector>
 
 #include "core/context.hpp"
 #include "core/device_clock.hpp"
@@ -51,6 +52,7 @@ class CompletionQueue final : public Extensible<ibv_cq, ibv_cq_ex>, public Resou
   void end_batch() { batch_lock_.unlock(); }
   const ibv_wc& current() const { return current_.completion; }
   uint64_t current_timestamp() const { return has_timestamps_ ? current_.timestamp : 0; }
+  uint64_t current_wall_time() const { return current_wall_time_; }
 
   // Adds the completion that `fill(ibv_wc&)` writes. An overflow breaks the CQ and its QPs.
   template <class Fill>
@@ -68,7 +70,7 @@ class CompletionQueue final : public Extensible<ibv_cq, ibv_cq_ex>, public Resou
       if (armed_ == Armed::no && !has_timestamps_) [[likely]] {
         return;
       }
-      if (has_timestamps_) entry.timestamp = device_clock::now();
+      if (has_timestamps_) stamp(size);
       const bool is_urgent = solicited || entry.completion.status != IBV_WC_SUCCESS;
       if (armed_ == Armed::no || (armed_ == Armed::for_solicited && !is_urgent)) return;
       armed_ = Armed::no;
@@ -95,7 +97,11 @@ class CompletionQueue final : public Extensible<ibv_cq, ibv_cq_ex>, public Resou
   static Entry* entries_in(const QueueMemory& memory) {
     return reinterpret_cast<Entry*>(memory.data());
   }
-  Entry& at(uint32_t offset) { return entries_in(entries_)[(head_ + offset) & (capacity_ - 1)]; }
+  uint32_t place_of(uint32_t offset) const { return (head_ + offset) & (capacity_ - 1); }
+  Entry& at(uint32_t offset) { return entries_in(entries_)[place_of(offset)]; }
+  bool has_wall_times() const { return !wall_times_.empty(); }
+  uint64_t& wall_time_at(uint32_t offset) { return wall_times_[place_of(offset)]; }
+  void stamp(uint32_t offset);
   bool has_any_after_progress();
   template <class Copy>
   uint32_t take(uint32_t wanted, Copy copy);
@@ -123,6 +129,9 @@ class CompletionQueue final : public Extensible<ibv_cq, ibv_cq_ex>, public Resou
   EventDebt completion_debt_;
   Mutex batch_lock_;  // Taken before all others.
   Entry current_{};
+  uint64_t current_wall_time_ = 0;
+  // One for each entry, if the program has asked for them. An entry fills its cache line already.
+  std::vector<uint64_t> wall_times_;
 };
 
 }  // namespace farwire::core

@@ -343,6 +343,45 @@ TEST(ExtendedCq, StampsACompletionWhenItHappensAndNotWhenItIsPolled) {
   });
 }
 
+TEST(ExtendedCq, AWallClockTimeNeitherChangesNorGoesBack) {
+  FARWIRE_ONLY("rxe has no timestamps");
+  run([] {
+    Node node;
+    ibv_cq_ex* cq = use_extended_cq(node, IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK);
+    const auto failed_qp = [&] {
+      Qp qp(node);
+      qp.connect(qp.address(), IBV_QPS_INIT);
+      qp.move_to(IBV_QPS_ERR);
+      return qp;
+    };
+    const auto wall_clock = [] {
+      return static_cast<uint64_t>(std::chrono::system_clock::now().time_since_epoch() / 1ns);
+    };
+    const Qp kept = failed_qp();
+    Qp doomed = failed_qp();
+    std::vector<uint64_t> bounds{wall_clock()};
+    for (int count = 0; count < 7; ++count) {
+      doomed.post_receive({});
+      kept.post_receive({});
+      bounds.push_back(wall_clock());
+    }
+    // Both of these move the completions that wait.
+    doomed.destroy();
+    check(ibv_resize_cq(node.cq.get(), 100));
+
+    for (size_t index = 0; index + 1 < bounds.size(); ++index) {
+      start_batch(cq);
+      const uint64_t time = ibv_wc_read_completion_wallclock_ns(cq);
+      EXPECT_GE(time, bounds[index]);
+      EXPECT_LE(time, bounds[index + 1]);
+      for (int again = 0; again < 100; ++again) {
+        ASSERT_EQ(ibv_wc_read_completion_wallclock_ns(cq), time);
+      }
+      ibv_end_poll(cq);
+    }
+  });
+}
+
 TEST(ExtendedCq, RefusesFieldsThatItCannotFill) {
   run([] {
     const Node node;

@@ -39,7 +39,7 @@ void fill_polling_calls(ibv_cq_ex& table) {
   table.read_dlid_path_bits = read_field<uint8_t, &ibv_wc::dlid_path_bits>;
   table.read_completion_ts = [](ibv_cq_ex* cq) { return queue_of(cq).current_timestamp(); };
   table.read_completion_wallclock_ns = [](ibv_cq_ex* cq) {
-    return core::device_clock::to_wall_clock(queue_of(cq).current_timestamp());
+    return queue_of(cq).current_wall_time();
   };
 }
 

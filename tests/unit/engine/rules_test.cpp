@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "core/device_clock.hpp"
 #include "core/key_table.hpp"
 #include "core/qp_state.hpp"
 
@@ -80,6 +81,17 @@ TEST(QpState, RetriesLastForEachTimeoutAndTheFirstTry) {
   EXPECT_EQ(retry_patience({.timeout = 14, .retry_cnt = 7}), 4096ns * 16384 * 8);
   EXPECT_EQ(retry_patience({.timeout = 1}), 50ms);
   EXPECT_EQ(retry_patience({.timeout = 0}), Duration::max());
+}
+
+TEST(WallClock, FollowsTheSystemsForwardAtOnceAndBackAtHalfSpeed) {
+  device_clock::WallClock clock;
+  EXPECT_EQ(clock.time_at(100, 1000), 100U);
+  EXPECT_EQ(clock.time_at(9000, 1010), 9000U);
+  // The system's clock is set back by 400.
+  EXPECT_EQ(clock.time_at(8600, 1010), 9000U);
+  EXPECT_EQ(clock.time_at(9000, 1410), 9200U);
+  EXPECT_EQ(clock.time_at(9400, 1810), 9400U);
+  EXPECT_EQ(clock.time_at(9500, 1910), 9500U);
 }
 
 }  // namespace
