@@ -71,9 +71,19 @@ class Identifier final : public rdma_cm_id, Session::Observer, Listener::Observe
  private:
   enum class Stage : uint8_t { idle, bound, listening, address_resolved, route_resolved, session };
 
+  // A QP that the program may have destroyed. A later one can have its number and its address.
+  struct WeakQp {
+    uint32_t number = 0;
+    core::QpSerial serial{};
+
+    static WeakQp to(const core::QueuePair* known) {
+      return known != nullptr ? WeakQp{known->qp_num, known->serial()} : WeakQp{};
+    }
+  };
+
   struct Membership {
     bool receives;
-    uint32_t attached_qp = 0;
+    WeakQp attached{};
   };
 
   Identifier(Manager& manager, std::shared_ptr<Channel> events, bool synchronous);
@@ -110,6 +120,8 @@ class Identifier final : public rdma_cm_id, Session::Observer, Listener::Observe
   ibv_ah_attr address_vector() const;
   Result<int> qp_attributes_locked(ibv_qp_attr& attributes, ibv_qp_type type) const;
   Result<> move_qp(core::QueuePair& managed, std::initializer_list<ibv_qp_state> states) const;
+  core::QueuePair* find(const WeakQp& wanted) const;
+  void note_qp(uint32_t number);
   core::QueuePair* managed_qp() const;
   void fail_qp() const;
 
@@ -137,7 +149,7 @@ class Identifier final : public rdma_cm_id, Session::Observer, Listener::Observe
   std::optional<Terms> theirs_;
   // The QP that `qp` named when the program last called. It may have destroyed that since.
   const ibv_qp* managed_ = nullptr;
-  uint32_t managed_number_ = 0;
+  WeakQp connected_;  // That one, or else the one that the program has named by its number.
   bool has_disconnected_ = false;  // The program has called rdma_disconnect.
   bool is_over_ = false;           // DISCONNECTED or a failure has been raised.
   // DISCONNECTED, while it waits for the program to poll what came before it.

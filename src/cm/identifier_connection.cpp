@@ -70,8 +70,7 @@ Result<> Identifier::connect(const rdma_conn_param* parameters) {
   if (stage_ != Stage::route_resolved) return fail(EINVAL, "resolve the route first, and once");
   auto terms = offer(parameters, most_reads, most_reads);
   if (!terms) return pass_on(terms);
-  managed_ = qp;
-  managed_number_ = terms->qp_number;
+  note_qp(terms->qp_number);
   if (qp != nullptr && qp_type != IBV_QPT_UD) path_.qp_type = qp->qp_type;
   auto session = port_->connect(path_, *terms, *this);
   if (!session) return pass_on(session);
@@ -139,8 +138,7 @@ Result<bool> Identifier::accept(const rdma_conn_param* parameters) {
   if (auto possible = session_->can_accept(terms->private_data.size()); !possible)
     return pass_on(possible);
 
-  managed_ = qp;
-  managed_number_ = terms->qp_number;
+  note_qp(terms->qp_number);
   core::QueuePair* managed = qp_type != IBV_QPT_UD ? managed_qp() : nullptr;
   // As on Linux, the access rights follow the request, and the limits what the program accepts.
   if (managed != nullptr) {
@@ -179,10 +177,7 @@ Result<> Identifier::notify(ibv_event_type type) {
 Result<bool> Identifier::disconnect() {
   const Lock lock(device().engine_lock());
   if (!session_ || !session_->can_disconnect()) return fail(EINVAL, "the id is not connected");
-  if (qp != managed_) {
-    managed_ = qp;
-    managed_number_ = qp != nullptr ? qp->qp_num : 0;
-  }
+  if (qp != managed_) note_qp(qp != nullptr ? qp->qp_num : 0);
   has_disconnected_ = true;
   fail_qp();
   session_->disconnect();
@@ -192,9 +187,8 @@ Result<bool> Identifier::disconnect() {
 }
 
 void Identifier::disconnect_if_it_has(uint32_t qp_number) {
-  if (managed_number_ == qp_number && session_ && session_->can_disconnect()) {
-    session_->disconnect();
-  }
+  if (connected_.number != qp_number || find(connected_) == nullptr) return;
+  if (session_ && session_->can_disconnect()) session_->disconnect();
 }
 
 void Identifier::on_event(rdma_cm_event_type type, int status,

@@ -56,8 +56,9 @@ void Identifier::attach_for(Event& joined) {
   std::unique_lock lock(device().engine_lock());
   const auto membership = memberships_.find(group);
   if (qp == nullptr || membership == memberships_.end() || !membership->second.receives) return;
-  membership->second.attached_qp = qp->qp_num;
-  const auto attached = device().groups().attach_locked(*static_cast<core::QueuePair*>(qp), group);
+  auto& member = *static_cast<core::QueuePair*>(qp);
+  membership->second.attached = WeakQp::to(&member);
+  const auto attached = device().groups().attach_locked(member, group);
   lock.unlock();
   if (attached) return device().groups().wait_for_senders();
   joined.event = RDMA_CM_EVENT_MULTICAST_ERROR;
@@ -84,7 +85,7 @@ Result<> Identifier::leave(const sockaddr* address) {
 // The program may have detached the QP itself, or destroyed it.
 void Identifier::end_membership(const host::IpAddress& group, const Membership& membership) {
   if (!membership.receives) return;
-  if (core::QueuePair* attached = device().find_qp(membership.attached_qp)) {
+  if (core::QueuePair* attached = find(membership.attached)) {
     (void)device().groups().detach_locked(*attached, group);
   }
   device().groups().release(group);

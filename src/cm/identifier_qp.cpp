@@ -81,6 +81,7 @@ void Identifier::destroy_qp() {
   if (qp != nullptr) {
     std::unique_lock lock(device().engine_lock());  // Against attach_for().
     auto& doomed = *static_cast<core::QueuePair*>(std::exchange(qp, nullptr));
+    managed_ = nullptr;  // The id's next QP may get the same address.
     lock.unlock();
     (void)doomed.owner().destroy(doomed, "rdma_destroy_qp");
   }
@@ -171,8 +172,18 @@ Result<> Identifier::move_qp(core::QueuePair& managed,
   return {};
 }
 
+core::QueuePair* Identifier::find(const WeakQp& wanted) const {
+  core::QueuePair* found = device().find_qp(wanted.number);
+  return found != nullptr && found->serial() == wanted.serial ? found : nullptr;
+}
+
+void Identifier::note_qp(uint32_t number) {
+  managed_ = qp;
+  connected_ = WeakQp::to(device().find_qp(number));
+}
+
 core::QueuePair* Identifier::managed_qp() const {
-  core::QueuePair* found = managed_ != nullptr ? device().find_qp(managed_number_) : nullptr;
+  core::QueuePair* found = find(connected_);
   return found == managed_ ? found : nullptr;
 }
 

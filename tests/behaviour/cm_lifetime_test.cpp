@@ -396,5 +396,32 @@ TEST(CmDisconnect, WaitsAWhileForAnUnpolledMessage) {
       }));
 }
 
+TEST(CmReusedQpNumber, ARejectionLeavesTheNewQpAlone) {
+  FARWIRE_ONLY("other devices take long to use a number again");
+  run(
+      [](const Link& link) {
+        const Cm cm;
+        const Connection client(cm.resolve(link.hear<Address>()));
+        start_connecting(client);
+        const uint32_t number = client.id->qp->qp_num;
+        // As many programs do, with no word to the id. The heir tends to get the address too.
+        check(ibv_destroy_qp(std::exchange(client.id->qp, nullptr)));
+        const auto heir =
+            create_qp_with_number(client.pd.get(), small_qp(IBV_QPT_RC, client.cq.get()), number);
+        link.sync();
+        cm.expect(RDMA_CM_EVENT_REJECTED);
+        EXPECT_EQ(Qp(heir.get()).state(), IBV_QPS_RESET);
+        link.sync();
+      },
+      [](const Link& link) {
+        const Cm cm;
+        const Id listener = cm.listen(link);
+        const Id request = cm.next_request();
+        link.sync();
+        check(rdma_reject(request.get(), nullptr, 0));
+        link.sync();
+      });
+}
+
 }  // namespace
 }  // namespace behaviour

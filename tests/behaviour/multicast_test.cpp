@@ -257,6 +257,24 @@ TEST(CmMulticast, WorksOverIpv6) {
   join_through_cm("ff05::1:2");
 }
 
+TEST(CmMulticast, LeavingDetachesNoQpThatOnlyHasTheNumberOfTheIds) {
+  IWARP_LACKS("multicast");
+  FARWIRE_ONLY("other devices take long to use a number again");
+  run([] {
+    Joiner member(Address("239.1.2.3"), RDMA_MC_JOIN_FLAG_FULLMEMBER);
+    rdma_cm_id* id = member.id.get();
+    const ibv_ah_attr& group = member.joined.ah_attr;
+    const uint32_t number = id->qp->qp_num;
+    check(ibv_detach_mcast(id->qp, &group.grh.dgid, group.dlid));
+    rdma_destroy_qp(id);
+    const auto cq = own(ibv_create_cq(id->verbs, 32, nullptr, nullptr, 0));
+    const auto heir = create_qp_with_number(id->pd, small_qp(IBV_QPT_UD, cq.get()), number);
+    check(ibv_attach_mcast(heir.get(), &group.grh.dgid, group.dlid));
+    check(rdma_leave_multicast(id, member.group.get()));
+    EXPECT_EQ(ibv_detach_mcast(heir.get(), &group.grh.dgid, group.dlid), 0);
+  });
+}
+
 TEST(CmMulticast, JoiningNeedsADatagramIdWithADeviceAndAGroup) {
   IWARP_LACKS("multicast");
   FARWIRE_ONLY("Linux reports some of these later, or not at all");

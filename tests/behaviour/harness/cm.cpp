@@ -147,6 +147,14 @@ ibv_qp_init_attr small_qp(ibv_qp_type type, ibv_cq* cq) {
   return {.send_cq = cq, .recv_cq = cq, .cap = {16, 16, 1, 1, 0}, .qp_type = type};
 }
 
+Owned<ibv_qp> create_qp_with_number(ibv_pd* pd, ibv_qp_init_attr init, uint32_t number) {
+  for (int tries = 0; tries < 20'000; ++tries) {
+    auto qp = own(ibv_create_qp(pd, &init));
+    if (qp->qp_num == number) return qp;
+  }
+  fail("the QP's number is never used again");
+}
+
 Connection::Connection(Id resolved)
     : pd(own(ibv_alloc_pd(check(resolved->verbs)))),
       cq(own(ibv_create_cq(resolved->verbs, 32, nullptr, nullptr, 0))),

@@ -74,6 +74,9 @@ class Cm {
 rdma_conn_param parameters(std::string_view private_data = {});
 ibv_qp_init_attr small_qp(ibv_qp_type type = IBV_QPT_RC, ibv_cq* cq = nullptr);
 
+// Makes QPs until one has the number of a QP that was destroyed.
+Owned<ibv_qp> create_qp_with_number(ibv_pd* pd, ibv_qp_init_attr init, uint32_t number);
+
 // An id with a QP from rdma_create_qp, a CQ and a buffer.
 struct Connection {
   explicit Connection(Id resolved);
