@@ -1,5 +1,7 @@
 // The yardstick for large Writes. As ib_write_bw does, it copies one page-aligned buffer to
 // another over and over. It prints the copies made each second.
+#include <unistd.h>
+
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -11,7 +13,7 @@ namespace {
 using Buffer = std::unique_ptr<void, decltype(&std::free)>;
 
 Buffer touched_buffer(size_t size) {
-  constexpr size_t page = 4096;
+  const size_t page = getpagesize();
   Buffer buffer(std::aligned_alloc(page, (size + page - 1) / page * page), std::free);
   if (buffer) std::memset(buffer.get(), 1, size);
   return buffer;

@@ -50,7 +50,8 @@ class Journal {
     return sizeof(Head) + (size + 7) / 8 * 8 + sizeof(uint64_t);
   }
   static constexpr size_t longest_record = sizeof(Head) + ReflectiveMemory::max_record + 8;
-  // `done` has a page to itself, and a record that starts near the ring's end runs on past it.
+  // `done` lies before the ring, and a record that starts near the ring's end runs on past it. All
+  // members must agree on these sizes, whatever their pages.
   static constexpr size_t ring_offset = 4096;
   static constexpr size_t area_for(size_t capacity) { return ring_offset + capacity + 5 * 4096; }
 

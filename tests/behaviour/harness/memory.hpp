@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -14,7 +15,9 @@ using Bytes = std::span<std::byte>;
 inline constexpr size_t kib = 1024;
 inline constexpr size_t mib = 1024 * kib;
 inline constexpr size_t gib = 1024 * mib;
+// A handy size for buffers. What mmap, mprotect and mincore work in is `system_page`.
 inline constexpr size_t page = 4 * kib;
+inline const size_t system_page = getpagesize();
 
 // A mapping: by default private, anonymous and untouched.
 class Pages {

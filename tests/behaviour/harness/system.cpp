@@ -106,7 +106,7 @@ size_t resident_bytes() {
 size_t heap_bytes() { return mallinfo2().uordblks; }
 
 size_t resident_pages(Bytes pages) {
-  std::vector<unsigned char> flags(pages.size() / page);
+  std::vector<unsigned char> flags((pages.size() + system_page - 1) / system_page);
   check(mincore(pages.data(), pages.size(), flags.data()));
   return std::count_if(flags.begin(), flags.end(), [](unsigned char f) { return (f & 1) != 0; });
 }
