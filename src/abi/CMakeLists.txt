@@ -24,7 +24,7 @@ endif()
 include(CheckIPOSupported)
 check_ipo_supported(RESULT has_ipo LANGUAGES CXX)
 if(has_ipo AND NOT FARWIRE_SANITIZE)
-  set_target_properties(farwire_core farwire_shm farwire_engine PROPERTIES
+  set_target_properties(farwire_memory farwire_core farwire_shm farwire_engine PROPERTIES
                         INTERPROCEDURAL_OPTIMIZATION_RELEASE ON)
 endif()
 

@@ -1,5 +1,6 @@
 #include "api/block.hpp"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -23,7 +24,11 @@ struct PageFile {
     if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY) {
       return MAP_FAILED;
     }
-    if (descriptor < 0) descriptor = memfd_create("farwire-regions", MFD_CLOEXEC);
+    if (descriptor < 0) {
+      // Peers map only a file that cannot shrink under them.
+      descriptor = memfd_create("farwire-regions", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+      fcntl(descriptor, F_ADD_SEALS, F_SEAL_SHRINK);
+    }
     const off_t end = size + static_cast<off_t>(length);
     if (descriptor < 0 || ftruncate(descriptor, end) != 0) return MAP_FAILED;
     void* start = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, size);

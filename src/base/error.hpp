@@ -37,6 +37,18 @@ template <class... Args>
 // The failure of the system call that has just set errno, as "`action`: reason".
 [[nodiscard, gnu::cold]] Failure fail_errno(std::string_view action);
 
+// Restores errno, for work of ours between a call of the program's and its look at errno.
+class KeptErrno {
+ public:
+  KeptErrno() = default;
+  ~KeptErrno() { errno = value_; }
+  KeptErrno(const KeptErrno&) = delete;
+  KeptErrno& operator=(const KeptErrno&) = delete;
+
+ private:
+  int value_ = errno;
+};
+
 // Hands the error of `result` on to a caller that returns another kind of result.
 template <class T>
 [[nodiscard]] Failure pass_on(Result<T>& result) {

@@ -2,7 +2,9 @@
 
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/shm.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 namespace farwire {
@@ -10,7 +12,8 @@ namespace farwire {
 size_t page_size() { return static_cast<size_t>(getpagesize()); }
 
 Mapping::~Mapping() {
-  if (data_ != nullptr) munmap(data_, size_);
+  if (data_ == nullptr) return;
+  is_segment_ ? syscall(SYS_shmdt, data_) : munmap(data_, size_);
 }
 
 Result<Mapping> Mapping::map(size_t size, int protection, int flags, int fd, uint64_t offset) {
@@ -29,12 +32,28 @@ Result<Mapping> Mapping::shared(int fd, uint64_t offset, size_t size, Access acc
   }
   const int protection = access == Access::read ? PROT_READ : PROT_READ | PROT_WRITE;
   auto mapping = map(size, protection, MAP_SHARED, fd, offset);
-  if (mapping) {
-    madvise(mapping->data(), size, MADV_DONTFORK);
-    // Dumping a sparse table or a peer's buffers would only make core files huge.
-    madvise(mapping->data(), size, MADV_DONTDUMP);
-  }
+  if (mapping) mapping->keep_to_this_process();
   return mapping;
+}
+
+Result<Mapping> Mapping::segment(int id, size_t least_size, Access access) {
+  shmid_ds status{};
+  if (shmctl(id, IPC_STAT, &status) != 0) return fail_errno("cannot examine a segment");
+  const size_t size = (status.shm_segsz + page_size() - 1) / page_size() * page_size();
+  if (size < least_size) return fail(EPROTO, "a segment has {} bytes, not {}", size, least_size);
+  // Raw calls, since the hooks of UCX and libfabric would take the segment for the program's.
+  const long data = syscall(SYS_shmat, id, nullptr, access == Access::read ? SHM_RDONLY : 0);
+  if (data == -1) return fail_errno("cannot attach a segment");
+  Mapping mapping(reinterpret_cast<std::byte*>(data), size);
+  mapping.is_segment_ = true;
+  mapping.keep_to_this_process();
+  return mapping;
+}
+
+void Mapping::keep_to_this_process() const {
+  madvise(data_, size_, MADV_DONTFORK);
+  // Dumping a sparse table or a peer's buffers would only make core files huge.
+  madvise(data_, size_, MADV_DONTDUMP);
 }
 
 Result<Mapping> Mapping::anonymous(size_t size) {

@@ -19,16 +19,21 @@ class Mapping {
 
   Mapping() = default;
   Mapping(Mapping&& other) noexcept
-      : data_(std::exchange(other.data_, nullptr)), size_(other.size_) {}
+      : data_(std::exchange(other.data_, nullptr)),
+        size_(other.size_),
+        is_segment_(other.is_segment_) {}
   Mapping& operator=(Mapping other) noexcept {
     std::swap(data_, other.data_);
     std::swap(size_, other.size_);
+    std::swap(is_segment_, other.is_segment_);
     return *this;
   }
   ~Mapping();
 
   // Maps part of a file. Fails if the file is shorter, where touching it would raise SIGBUS.
   static Result<Mapping> shared(int fd, uint64_t offset, size_t size, Access access);
+  // Attaches a whole System V segment. Fails if that is shorter than `least_size`.
+  static Result<Mapping> segment(int id, size_t least_size, Access access);
   // Zeroed private memory that costs nothing until it is touched.
   static Result<Mapping> anonymous(size_t size);
 
@@ -42,9 +47,11 @@ class Mapping {
  private:
   Mapping(std::byte* data, size_t size) : data_(data), size_(size) {}
   static Result<Mapping> map(size_t size, int protection, int flags, int fd, uint64_t offset);
+  void keep_to_this_process() const;
 
   std::byte* data_ = nullptr;
   size_t size_ = 0;
+  bool is_segment_ = false;
 };
 
 // Makes an empty file sparse and this long.

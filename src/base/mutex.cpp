@@ -33,6 +33,10 @@ void sleep_while(std::atomic<uint32_t>& word, uint32_t value) {
   call(SYS_futex, &word, FUTEX_WAIT_PRIVATE, value, nullptr);
 }
 
+}  // namespace
+
+bool can_fence_all_threads() { return bias_allowed; }
+
 void fence_all_threads() {
   if (call(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0)) return;
   // A seccomp filter has come since. No store stays in a processor's buffer past a scheduler tick.
@@ -40,8 +44,6 @@ void fence_all_threads() {
   timespec rest{.tv_nsec = 20'000'000};
   for (int tries = 0; tries < 100 && !call(SYS_nanosleep, &rest, &rest);) ++tries;
 }
-
-}  // namespace
 
 void Mutex::allow_bias() {
   if (needs_notes()) return;  // The biased way leaves them out.

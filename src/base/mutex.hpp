@@ -17,6 +17,11 @@ inline void relax() {
 #endif
 }
 
+// A full fence in every thread of the process, by membarrier(2). Other threads may leave out the
+// fence that it pairs with if they have seen can_fence_all_threads(), after Mutex::allow_bias().
+void fence_all_threads();
+bool can_fence_all_threads();
+
 // A lock for the data path. It spins briefly and then sleeps.
 //
 // A message passes six locks, and two atomic instructions for each would cost more than the rest

@@ -11,12 +11,11 @@ add_library(farwire_core STATIC
   event_queue.cpp
   explanation.cpp
   groups.cpp
-  key_table.cpp
   lookout.cpp
   memory_region.cpp
   memory_window.cpp
-  on_demand.cpp
   ping_pong.cpp
+  prefetch.cpp
   progress.cpp
   qp_state.cpp
   queue_memory.cpp
@@ -29,4 +28,4 @@ add_library(farwire_core STATIC
   responder.cpp
   shared_receive_queue.cpp
   work_request.cpp)
-target_link_libraries(farwire_core PUBLIC farwire_host)
+target_link_libraries(farwire_core PUBLIC farwire_memory)

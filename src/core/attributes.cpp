@@ -6,7 +6,6 @@
 #include <string_view>
 
 #include "core/device_clock.hpp"
-#include "core/on_demand.hpp"
 
 namespace farwire::core {
 namespace {
@@ -78,13 +77,11 @@ ibv_device_attr_ex extended_device_attributes(const Device& device) {
                                 .hca_core_clock = device_clock::kilohertz,
                                 .phys_port_cnt_ex = 1};
   attributes.device_cap_flags_ex = attributes.orig_attr.device_cap_flags;
-  if (check_on_demand_paging()) {
-    constexpr uint32_t ud = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
-    constexpr uint32_t uc = ud | IBV_ODP_SUPPORT_WRITE;
-    constexpr uint32_t rc = uc | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC;
-    attributes.odp_caps = {IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT, {rc, uc, ud}};
-    if (device.is_iwarp()) attributes.odp_caps.per_transport_caps = {rc, 0, 0};
-  }
+  constexpr uint32_t ud = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
+  constexpr uint32_t uc = ud | IBV_ODP_SUPPORT_WRITE;
+  constexpr uint32_t rc = uc | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC;
+  attributes.odp_caps = {IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT, {rc, uc, ud}};
+  if (device.is_iwarp()) attributes.odp_caps.per_transport_caps = {rc, 0, 0};
   return attributes;
 }
 

@@ -58,11 +58,7 @@ void Connection::resume() {
   if (!held_up_ || has_failed() || !qp_.can_send()) return;
   held_up_ = false;
   resumed_ = true;
-  try {
-    transmit();
-  } catch (const std::bad_alloc&) {
-    fail(IBV_WC_GENERAL_ERR);
-  }
+  try_to_transmit();
   resumed_ = false;
 }
 

@@ -42,7 +42,7 @@ class Connection : Task {
   }
 
   void on_send_posted() {
-    if (!held_up_) transmit();
+    if (!held_up_) try_to_transmit();
   }
   // With the engine lock held too: requests that waited behind a bind or an invalidation have
   // entered the send queue, which was empty.
@@ -50,12 +50,10 @@ class Connection : Task {
     held_up_ = true;
     resume();
   }
-  // `usable_length` is 0 for a receive whose buffers are not valid.
-  virtual void on_receive_posted(uint32_t /*usable_length*/) {}
+  // The receive is the last of the QP's queue.
+  virtual void on_receive_posted() {}
   // The QP's state or attributes have changed.
   virtual void on_modified() {}
-  // With the engine lock held too: posted receives may have another usable length now.
-  virtual void on_region_changed() {}
   // The QP is about to stop: take in what peers were told had arrived, and let nothing more land.
   // With the engine lock held and the QP's lock free.
   virtual void quiesce() {}
@@ -88,6 +86,10 @@ class Connection : Task {
   QueuePair& qp() const { return qp_; }
 
  private:
+  // The requests have been accepted, so it is their completions that report a lack of memory.
+  void try_to_transmit() try { transmit(); } catch (const std::bad_alloc&) {
+    fail(IBV_WC_GENERAL_ERR);
+  }
   void run(Instant now) override;
 
   QueuePair& qp_;

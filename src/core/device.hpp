@@ -11,7 +11,7 @@
 #include "base/index_pool.hpp"
 #include "base/settings.hpp"
 #include "core/groups.hpp"
-#include "core/key_table.hpp"
+#include "core/keys.hpp"
 #include "core/observer.hpp"
 #include "core/progress.hpp"
 #include "core/transport.hpp"

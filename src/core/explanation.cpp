@@ -4,6 +4,7 @@
 
 #include "core/qp_state.hpp"
 #include "core/queue_pair.hpp"
+#include "memory/region_access.hpp"
 
 namespace farwire::core {
 namespace {
@@ -112,6 +113,9 @@ std::string why_denied(const KeyView& keys, RemoteRules rules, std::optional<QpS
   if (record == nullptr) return "";
   if (qp && !record->admits(*qp)) return "the window was bound through another QP";
   if (is_atomic(opcode) && record->address_of(iova) % 8 != 0) return "the word is not aligned";
+  if (!qp && !record->is_window && !record->is_intact()) {
+    return "the peer's memory there is unmapped, replaced or protected, though it is registered";
+  }
   return "";
 }
 
@@ -122,6 +126,13 @@ std::string why_unusable(const KeyView& keys, DomainId domain, std::span<const i
     if (record != nullptr && record->is_window) return "the key of a window is no lkey";
     std::string why =
         why_key_fails(keys, "lkey", segment.lkey, domain, segment.addr, segment.length, right);
+    if (!why.empty()) return "its own buffer is wrong: " + why;
+  }
+  for (const ibv_sge& segment : segments) {
+    const RegionRecord* region = keys.find_local(segment, domain, right);
+    if (region == nullptr) continue;
+    const std::string why =
+        memory::why_unreachable(*region, region->range_of(segment.addr, segment.length));
     if (!why.empty()) return "its own buffer is wrong: " + why;
   }
   return "its own buffer is not mapped, or was deregistered while in use";

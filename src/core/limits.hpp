@@ -3,14 +3,14 @@
 #include <cstdint>
 
 #include "host/slot.hpp"
+#include "memory/key_table.hpp"
 
 // What one process may have. ibv_query_device reports these.
 namespace farwire::core::limits {
 
 inline constexpr uint32_t queue_pairs = 1U << host::qp_bits_within_slot;
-inline constexpr unsigned region_bits = 20;
-inline constexpr uint32_t regions = 1U << region_bits;  // Together with windows.
-inline constexpr uint32_t other_objects = 1U << 20;     // Each of PDs, CQs, SRQs and AHs.
+inline constexpr uint32_t regions = memory::max_keys;  // Together with windows.
+inline constexpr uint32_t other_objects = 1U << 20;    // Each of PDs, CQs, SRQs and AHs.
 inline constexpr uint32_t groups = 1024;
 
 inline constexpr uint32_t queue_depth = 1U << 15;

@@ -1,8 +1,6 @@
 #include "core/memory_region.hpp"
 
 #include "base/backoff.hpp"
-#include "core/on_demand.hpp"
-#include "core/queue_pair.hpp"
 #include "host/memory_map.hpp"
 
 namespace farwire::core {
@@ -39,14 +37,12 @@ Result<MemoryRegion::Areas> MemoryRegion::examine(const Shape& shape) {
   if (auto valid = check_request(shape.address, shape.size, shape.iova, shape.access); !valid) {
     return pass_on(valid);
   }
-  if ((shape.access & IBV_ACCESS_ON_DEMAND) != 0) {
-    return check_on_demand_paging().map([] { return Areas(); });
-  }
+  if ((shape.access & IBV_ACCESS_ON_DEMAND) != 0) return Areas();
   return host::examine_memory({shape.address, shape.address + shape.size},
                               grants(shape.access, Right::local_write));
 }
 
-void MemoryRegion::take_shape(const Shape& shape, const Areas& areas) {
+void MemoryRegion::take_shape(const Shape& shape) {
   domain_.emplace(shape.domain);
   pd = shape.domain;
   addr = as_pointer(shape.address);
@@ -56,11 +52,28 @@ void MemoryRegion::take_shape(const Shape& shape, const Areas& areas) {
   record_->iova = shape.iova;
   record_->address = shape.address;
   record_->length = shape.size;
-  device().published().regions += 1;
-  device().published().registered_bytes += pinned_bytes();
-  is_in_use_ = true;
+}
+
+void MemoryRegion::attach(const Areas& areas) {
+  backing_.emplace(device().keys(), *record_, areas);
+  {
+    const Lock lock(device().engine_lock());
+    device().published().regions += 1;
+    device().published().registered_bytes += pinned_bytes();
+  }
   if (record_->is_on_demand()) return;
-  for (Transport* transport : device().transports()) transport->add_region(*record_, areas);
+  for (Transport* transport : device().transports()) {
+    transport->add_region(*record_, areas, backing_->shared());
+  }
+}
+
+void MemoryRegion::detach() {
+  if (!backing_) return;
+  for (Transport* transport : device().transports()) transport->remove_region(*record_);
+  backing_.reset();
+  const Lock lock(device().engine_lock());
+  device().published().regions -= 1;
+  device().published().registered_bytes -= pinned_bytes();
 }
 
 Result<MemoryRegion*> MemoryRegion::create(ProtectionDomain& domain, void* address, size_t size,
@@ -68,22 +81,31 @@ Result<MemoryRegion*> MemoryRegion::create(ProtectionDomain& domain, void* addre
   if ((access & IBV_ACCESS_ZERO_BASED) != 0) iova = 0;
   const Shape shape{&domain, as_address(address), size, iova, access};
 
-  Device& device = domain.device();
-  const Lock lock(device.engine_lock());
-  std::unique_ptr<MemoryRegion> region(new MemoryRegion(domain));
   auto areas = examine(shape);
   if (!areas) return pass_on(areas);
-  auto reserved = device.keys().reserve(region.get());
-  if (!reserved) return pass_on(reserved);
-  RegionRecord& record = *(region->record_ = *reserved);
-  region->take_shape(shape, *areas);
 
-  auto adopted = domain.owner().adopt(std::move(region));
-  if (adopted) {
-    MemoryRegion& made = **adopted;
-    made.handle = record.index;
-    made.lkey = made.rkey = made.key_ = device.keys().publish(record);
+  Device& device = domain.device();
+  auto adopted = [&]() -> Result<MemoryRegion*> {
+    const Lock lock(device.engine_lock());
+    std::unique_ptr<MemoryRegion> region(new MemoryRegion(domain));
+    auto reserved = device.keys().reserve(region.get());
+    if (!reserved) return pass_on(reserved);
+    region->record_ = *reserved;
+    region->take_shape(shape);
+    return domain.owner().adopt(std::move(region));
+  }();
+  if (!adopted) return adopted;
+
+  MemoryRegion& made = **adopted;
+  try {
+    made.attach(*areas);
+  } catch (const std::bad_alloc&) {
+    (void)domain.owner().destroy(made, "ibv_reg_mr");
+    throw;
   }
+  const Lock lock(device.engine_lock());
+  made.handle = made.record_->index;
+  made.lkey = made.rkey = made.key_ = device.keys().publish(*made.record_);
   return adopted;
 }
 
@@ -124,23 +146,24 @@ Result<> MemoryRegion::change(int flags, ProtectionDomain* domain, void* address
   }
   wait_until_idle();
 
-  const Lock lock(device().engine_lock());
-  leave_transports();
   auto areas = examine(shape);  // Pages may just have moved back.
   if (!areas) return pass_on(areas);
-  take_shape(shape, *areas);
+  {
+    const Lock lock(device().engine_lock());
+    take_shape(shape);
+  }
+  attach(*areas);
+  const Lock lock(device().engine_lock());
   if (observer != nullptr) {
     observer->on_destroyed(*this);
     if (auto admitted = observer->on_created(*this); !admitted) return admitted;
   }
   device().keys().publish_again(*record_, key_);
-  for (QueuePair* qp : device().qps()) {
-    if (qp != nullptr) qp->on_region_changed();
-  }
   return {};
 }
 
 void MemoryRegion::stop() {
+  device().keys().withdraw_credit(*record_);
   device().progress().drain();  // Senders may have been told that their messages have arrived.
   if (is_live()) KeyTable::revoke(*record_);
 }
@@ -149,23 +172,14 @@ void MemoryRegion::wait_until_idle() {
   for (Transport* transport : device().transports()) {
     wait_out("ibv_dereg_mr", [&] {
       const Lock lock(device().engine_lock());
-      return transport->user_of(key_);
+      return transport->fence_region(key_);
     });
   }
-}
-
-void MemoryRegion::leave_transports() {
-  if (std::exchange(is_in_use_, false)) {
-    device().published().regions -= 1;
-    device().published().registered_bytes -= pinned_bytes();
-  }
-  for (Transport* transport : device().transports()) transport->remove_region(*record_);
+  detach();
 }
 
 MemoryRegion::~MemoryRegion() {
-  if (record_ == nullptr) return;
-  leave_transports();
-  device().keys().release(*record_);
+  if (record_ != nullptr) device().keys().release(*record_);
 }
 
 }  // namespace farwire::core

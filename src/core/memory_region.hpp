@@ -3,10 +3,11 @@
 #include <optional>
 
 #include "core/context.hpp"
+#include "memory/backing.hpp"
 
 namespace farwire::core {
 
-class MemoryRegion final : public ibv_mr, public Resource {
+class MemoryRegion final : public ibv_mr, public Resource, public memory::KeyHolder {
  public:
   // Peers and local requests know the first byte as `iova`, or as 0 if `access` says zero-based.
   static Result<MemoryRegion*> create(ProtectionDomain& domain, void* address, size_t size,
@@ -18,7 +19,8 @@ class MemoryRegion final : public ibv_mr, public Resource {
   Result<> change(int flags, ProtectionDomain* domain, void* address, size_t size, unsigned access);
   // What an adapter would pin.
   uint64_t pinned_bytes() const { return record_->is_on_demand() ? 0 : record_->length; }
-  bool is_live() const { return record_->key == key_; }
+  bool is_live() const { return key_ != 0 && record_->key == key_; }
+  const RegionRecord& record() const { return *record_; }
 
  private:
   struct Shape {
@@ -32,15 +34,17 @@ class MemoryRegion final : public ibv_mr, public Resource {
 
   explicit MemoryRegion(ProtectionDomain& domain);
   static Result<Areas> examine(const Shape& shape);
-  void take_shape(const Shape& shape, const Areas& areas);
-  void leave_transports();
+  void take_shape(const Shape& shape);
+  // These two can take long, and run without the engine lock.
+  void attach(const Areas& areas);
+  void detach();
   void stop() override;
   void wait_until_idle() override;
 
   std::optional<Use<ProtectionDomain>> domain_;
   RegionRecord* record_ = nullptr;
   uint32_t key_ = 0;
-  bool is_in_use_ = false;  // It is counted among the process's regions.
+  std::optional<memory::Backing> backing_;
 };
 
 }  // namespace farwire::core

@@ -97,6 +97,10 @@ bool MemoryWindow::invalidate_for_peer(const QueuePair& qp, uint32_t key) {
   return window != nullptr && record->admits(qp.serial()) && window->invalidate();
 }
 
+const RegionRecord& MemoryWindow::region_behind(const QueuePair& qp, const RegionRecord& window) {
+  return (*holder_of(qp, &window)->region_)->record();
+}
+
 bool MemoryWindow::bind(const QueuePair& qp, uint32_t key, const LocalRequest::Binding& binding) {
   const bool is_zero_based = (binding.access & IBV_ACCESS_ZERO_BASED) != 0;
   if (type == IBV_MW_TYPE_1 ? is_zero_based : region_ || binding.length == 0) return false;

@@ -10,7 +10,7 @@ class QueuePair;
 
 // Only this process's responders act on a window's key, always under the engine lock. So once a
 // bind or an invalidation has had that lock, nothing more lands through the old key.
-class MemoryWindow final : public ibv_mw, public Resource {
+class MemoryWindow final : public ibv_mw, public Resource, public memory::KeyHolder {
  public:
   static Result<MemoryWindow*> create(ProtectionDomain& domain, ibv_mw_type type);
   ~MemoryWindow() override;
@@ -21,6 +21,8 @@ class MemoryWindow final : public ibv_mw, public Resource {
   // With the engine lock held. After false, nothing has changed.
   static bool execute(const QueuePair& qp, const LocalRequest& request);
   static bool invalidate_for_peer(const QueuePair& qp, uint32_t key);
+  // With the engine lock held, for a bound window that `qp` may use.
+  static const RegionRecord& region_behind(const QueuePair& qp, const RegionRecord& window);
 
  private:
   MemoryWindow(ProtectionDomain& domain, ibv_mw_type window_type);

@@ -62,7 +62,7 @@ class Observer {
                                  const ReceiveRequest& request) = 0;
   virtual void on_receiver_not_ready(QueuePair& qp, uint8_t timer_code) = 0;
   // Whether a peer may go on to touch memory that its key allows.
-  virtual bool on_reached(QueuePair& qp, uint32_t key, host::AddressRange range) = 0;
+  virtual bool on_reached(QueuePair& qp, const RegionRecord& region, host::AddressRange range) = 0;
   // Whether the library may, with the buffers of a request that was posted by an earlier call.
   virtual bool may_touch(const QueuePair& qp, const Buffers& buffers) = 0;
   virtual void on_reset(QueuePair& qp) = 0;

@@ -34,22 +34,27 @@ const OpcodeNames& names_of(Opcode opcode) { return opcode_names[static_cast<siz
     return false;
   }
   const ibv_sge& segment = *posted.sg_list;
-  const std::byte* memory = as_pointer(segment.addr);
-  if ((posted.send_flags & IBV_SEND_INLINE) == 0) {
-    memory = keys_.resolve(segment, domain_id_, Right::local_read);
-  } else if (segment.length > capacities_.max_inline_data) {
-    return false;
-  }
-  if (memory == nullptr || segment.length == 0) return false;
+  std::optional<host::Path> path;
+  {
+    const memory::AccessGuard guard;
+    const std::byte* memory = as_pointer(segment.addr);
+    if ((posted.send_flags & IBV_SEND_INLINE) == 0) {
+      memory = keys_.resolve(segment, domain_id_, Right::local_read);
+    } else if (segment.length > capacities_.max_inline_data) {
+      return false;
+    }
+    if (memory == nullptr || segment.length == 0) return false;
 
-  const std::span payload(memory, segment.length);
-  const auto path =
-      is_send
-          ? connection_->send_at_once(payload, (posted.send_flags & IBV_SEND_SOLICITED) != 0)
-          : connection_->write_at_once(payload, posted.wr.rdma.remote_addr, posted.wr.rdma.rkey);
+    const std::span payload(memory, segment.length);
+    const auto& remote = posted.wr.rdma;
+    path = is_send
+               ? connection_->send_at_once(payload, (posted.send_flags & IBV_SEND_SOLICITED) != 0)
+               : connection_->write_at_once(payload, remote.remote_addr, remote.rkey);
+  }
   if (!path) return false;
+
   const Opcode opcode = is_send ? Opcode::send : Opcode::write;
-  const auto length = static_cast<uint32_t>(payload.size());
+  const uint32_t length = segment.length;
   counters_->count(*path, names_of(opcode).counter, length);
   if (signal_all_ || (posted.send_flags & IBV_SEND_SIGNALED) != 0) {
     report_send(posted.wr_id, IBV_WC_SUCCESS, names_of(opcode).completion, length);
@@ -59,7 +64,7 @@ const OpcodeNames& names_of(Opcode opcode) { return opcode_names[static_cast<siz
 
 [[gnu::always_inline]] inline int QueuePair::post_locked(ibv_send_wr* requests,
                                                          ibv_send_wr** failed) {
-  while (requests != nullptr && finish_at_once(*requests)) requests = requests->next;
+  while (requests != nullptr && finish_at_once(*requests)) *failed = requests = requests->next;
   return requests == nullptr ? 0 : queue_and_transmit(requests, failed);
 }
 
@@ -85,16 +90,13 @@ int QueuePair::post_send(ibv_send_wr* requests, ibv_send_wr** failed) {
 [[gnu::noinline]] int QueuePair::queue_and_transmit(ibv_send_wr* requests, ibv_send_wr** failed) {
   const int error =
       post_chain(requests, failed, [&](const ibv_send_wr& request) { return enqueue(request); });
-  if (error != 0) [[unlikely]] {
-    refuse(**failed, error);
-  }
   if (state_ == IBV_QPS_RTS) [[likely]] {
     connection_->on_send_posted();
   } else if (state_ != IBV_QPS_SQD) {
     flush_sends();
   }
   just_posted_ = nullptr;
-  return error;
+  return error == 0 ? 0 : refuse(**failed, error);
 }
 
 inline int QueuePair::enqueue(const ibv_send_wr& posted) {
@@ -212,12 +214,13 @@ int QueuePair::take_inline_data(SendRequest& request, const ibv_send_wr& posted)
     if (state_ == IBV_QPS_RESET || shared_receives_) return refuse(request, EINVAL);
     if (const int error = receives_.post(request); error != 0) return refuse(request, error);
     if (observer_ != nullptr) [[unlikely]] {
-      observer_->on_receive_posted(*this, domain_id_, receives_.at(receives_.tail() - 1));
+      receives_.show_last(
+          [&](auto& last) { observer_->on_receive_posted(*this, domain_id_, last); });
     }
     if (state_ == IBV_QPS_ERR) {
       responder_.flush();
     } else if (connection_) {
-      connection_->on_receive_posted(usable_length(receives_.at(receives_.tail() - 1)));
+      connection_->on_receive_posted();
     }
     return 0;
   });

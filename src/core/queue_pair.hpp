@@ -51,7 +51,6 @@ class QueuePair final : public Extensible<ibv_qp, ibv_qp_ex>, public Resource, T
            send_completions_->holds_success_of(qp_num);
   }
   void fail_fatally();
-  void on_region_changed();
 
   // The rest is for connections, which hold the QP's lock. A change of state, attributes or
   // connection holds the engine lock too, so either lock is enough to read those.
@@ -99,11 +98,6 @@ class QueuePair final : public Extensible<ibv_qp, ibv_qp_ex>, public Resource, T
   }
   // Bars the buffers if the observer, which must exist, objects to them.
   Buffers vet(Buffers buffers) const;
-  // The length of a posted receive, or 0 if its buffers are not valid.
-  uint32_t usable_length(const ReceiveRequest& request) const {
-    return Buffers(keys_, domain_id_, request.segments()).allow(Right::local_write) ? request.length
-                                                                                    : 0;
-  }
   // The local error that keeps a request from starting, or IBV_WC_SUCCESS.
   ibv_wc_status check(const SendRequest& request) const {
     if (request.doom != 0) [[unlikely]] {
@@ -189,6 +183,8 @@ class QueuePair final : public Extensible<ibv_qp, ibv_qp_ex>, public Resource, T
   void change_state(ibv_qp_state next, bool announces_drain);
   void reset();
   void stop() override;
+  void wait_until_idle() override { wait_for_peers("ibv_destroy_qp"); }
+  void wait_for_peers(const char* call);
 
   Mutex lock_;
   ibv_qp_state state_ = IBV_QPS_RESET;  // ibv_qp::state is only what the program last heard.

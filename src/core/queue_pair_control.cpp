@@ -1,3 +1,4 @@
+#include "base/backoff.hpp"
 #include "core/attributes.hpp"
 #include "core/datagram.hpp"
 #include "core/qp_state.hpp"
@@ -121,8 +122,21 @@ void QueuePair::stop() {
 }
 
 Result<> QueuePair::modify(const ibv_qp_attr& wanted, int mask) {
-  const Lock lock(device().engine_lock());
-  return modify_locked(wanted, mask);
+  std::unique_lock lock(device().engine_lock());
+  auto modified = modify_locked(wanted, mask);
+  const bool has_stopped = state_ == IBV_QPS_RESET || state_ == IBV_QPS_ERR;
+  lock.unlock();
+  if (modified && has_stopped) wait_for_peers("ibv_modify_qp");
+  return modified;
+}
+
+void QueuePair::wait_for_peers(const char* call) {
+  for (Transport* transport : device().transports()) {
+    wait_out(call, [&] {
+      const Lock lock(device().engine_lock());
+      return transport->fence_qp(qp_num);
+    });
+  }
 }
 
 Result<> QueuePair::modify_locked(const ibv_qp_attr& wanted, int mask) {
@@ -212,11 +226,6 @@ void QueuePair::fail_fatally() {
   if (connection_) connection_->quiesce();
   const Lock lock(lock_);
   enter_error(IBV_EVENT_QP_FATAL);
-}
-
-void QueuePair::on_region_changed() {
-  const Lock lock(lock_);
-  if (connection_) connection_->on_region_changed();
 }
 
 void QueuePair::query(ibv_qp_attr& attributes, ibv_qp_init_attr& initial) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <new>
 
 #include "core/work_queue.hpp"
 #include "core/work_request.hpp"
@@ -27,6 +28,13 @@ class ReceiveQueue : public WorkQueue<ReceiveRequest> {
 
   // Appends one request. Returns 0 or an errno.
   int post(const ibv_recv_wr& request);
+  // Calls `look(request)` on the request just posted, which is withdrawn if that throws.
+  template <class Look>
+  void show_last(Look look) {
+    take_back();
+    look(at(tail()));
+    push();
+  }
   // Takes the oldest request, unless there is none.
   bool claim(ClaimedReceive& claimed);
 
@@ -37,13 +45,14 @@ class ReceiveQueue : public WorkQueue<ReceiveRequest> {
 // Posts a chain of requests with `post_one` up to the first that fails, as the verbs do.
 template <class WorkRequest, class PostOne>
 int post_chain(WorkRequest* request, WorkRequest** failed, PostOne post_one) {
-  for (; request != nullptr; request = request->next) {
-    if (const int error = post_one(*request); error != 0) [[unlikely]] {
-      *failed = request;
-      return error;
-    }
+  int error = 0;
+  try {
+    while (request != nullptr && (error = post_one(*request)) == 0) request = request->next;
+  } catch (const std::bad_alloc&) {
+    error = ENOMEM;
   }
-  return 0;
+  *failed = request;
+  return error;
 }
 
 }  // namespace farwire::core

@@ -2,15 +2,10 @@
 
 #include "core/explanation.hpp"
 #include "core/memory_window.hpp"
-#include "core/on_demand.hpp"
 #include "core/queue_pair.hpp"
+#include "memory/region_access.hpp"
 
 namespace farwire::core {
-namespace {
-
-constexpr std::string_view not_mapped = "a request for on-demand memory that is not mapped";
-
-}  // namespace
 
 ibv_wc_status requester_status(Verdict verdict) {
   switch (verdict) {
@@ -98,6 +93,7 @@ std::optional<uint64_t> Responder::place_at_once(std::span<const std::byte> payl
   if (receive.segment_count != 1 || payload.empty() || payload.size() > receive.length) {
     return std::nullopt;
   }
+  const memory::AccessGuard guard;
   std::byte* memory = qp_.keys().resolve(receive.segments()[0], qp_.domain(), Right::local_write);
   if (memory == nullptr) return std::nullopt;
   copy_payload_in_order(memory, payload.data(), payload.size());
@@ -160,6 +156,15 @@ RemoteAccess Responder::judge(Opcode opcode, uint32_t key, uint64_t iova, uint64
                                      why.empty() ? "the memory is no longer mapped" : why));
 }
 
+[[gnu::cold, gnu::noinline]] Verdict Responder::refuse_memory(Reached start, Opcode opcode,
+                                                              size_t size) {
+  const uintptr_t address = as_address(start.memory);
+  const std::string why = memory::why_unreachable(*start.region, {address, address + size});
+  return refuse(Verdict::access_error,
+                fmt::format("its peer's {}: {}", name_of(opcode),
+                            why.empty() ? "the memory's mapping was changing" : why));
+}
+
 // Unreliable traffic may be dropped, so only the first drop is told, and it fails no run.
 [[gnu::cold, gnu::noinline]] void Responder::drop(host::Drop cause, std::string_view words) {
   qp_.counters().count(cause);
@@ -178,11 +183,12 @@ Verdict Responder::reach(Opcode opcode, uint32_t key, uint64_t iova, uint64_t le
                          Reached& target) {
   const auto [verdict, record] = judge(opcode, key, iova, length);
   if (verdict != Verdict::accepted) return refuse_access(verdict, opcode, key, iova, length);
-  target = record != nullptr ? Reached{as_pointer(record->address_of(iova)), record->is_on_demand()}
-                             : Reached{};
-  if (qp_.observer() != nullptr && record != nullptr && !target.is_on_demand) [[unlikely]] {
-    const uintptr_t start = as_address(target.memory);
-    if (!qp_.observer()->on_reached(qp_, key, {start, start + length})) {
+  target = {};
+  if (record == nullptr) return verdict;
+  target = {as_pointer(record->address_of(iova)),
+            record->is_window ? &MemoryWindow::region_behind(qp_, *record) : record};
+  if (qp_.observer() != nullptr && !record->is_on_demand()) [[unlikely]] {
+    if (!qp_.observer()->on_reached(qp_, *target.region, record->range_of(iova, length))) {
       return refuse_access(Verdict::access_error, opcode, key, iova, length);
     }
   }
@@ -190,42 +196,28 @@ Verdict Responder::reach(Opcode opcode, uint32_t key, uint64_t iova, uint64_t le
 }
 
 Verdict Responder::write(Reached target, std::span<const std::byte> payload) {
-  if (target.is_on_demand) [[unlikely]] {
-    if (!copy_on_demand(target.memory, payload.data(), payload.size())) {
-      return refuse(Verdict::access_error, not_mapped);
-    }
-  } else if (!payload.empty()) {
-    copy_payload_in_order(target.memory, payload.data(), payload.size());
+  if (payload.empty() ||
+      memory::copy_to_region(*target.region, target.memory, payload.data(), payload.size())) {
+    return Verdict::accepted;
   }
-  return Verdict::accepted;
+  return refuse_memory(target, Opcode::write, payload.size());
 }
 
 Verdict Responder::read(Reached source, std::span<std::byte> into) {
-  if (source.is_on_demand) [[unlikely]] {
-    if (!copy_on_demand(into.data(), source.memory, into.size())) {
-      return refuse(Verdict::access_error, not_mapped);
-    }
-  } else if (!into.empty()) {
-    copy_payload(into.data(), source.memory, into.size());
+  if (into.empty() ||
+      memory::copy_from_region(*source.region, into.data(), source.memory, into.size())) {
+    return Verdict::accepted;
   }
-  return Verdict::accepted;
+  return refuse_memory(source, Opcode::read, into.size());
 }
 
-// No system call makes a 64-bit atomic, so an on-demand word is read and written back, and the
-// engine lock keeps other responders out. It does not keep out peers that map the word through an
-// ordinary region; but such a region must stay mapped, so there the processor can do it.
 Verdict Responder::atomic(Reached word, Opcode opcode, AtomicOperands operands, uint64_t& before) {
-  if (word.is_on_demand && !is_writable(word.memory))
-    return refuse(Verdict::access_error, not_mapped);
-  if (!word.is_on_demand || qp_.device().keys().has_direct_atomics(as_address(word.memory))) {
+  if (const memory::AccessGuard guard;
+      memory::is_open_to_atomics(guard, *word.region, word.memory)) {
     before = execute_atomic(opcode, word.memory, operands);
     return Verdict::accepted;
   }
-  uint64_t value = 0;
-  const auto copy = std::as_writable_bytes(std::span(&value, 1));
-  if (const Verdict verdict = read(word, copy); verdict != Verdict::accepted) return verdict;
-  before = execute_atomic(opcode, copy.data(), operands);
-  return value == before ? Verdict::accepted : write(word, copy);
+  return refuse_memory(word, opcode, sizeof before);
 }
 
 void Responder::receive_datagram(Arrival arrival, uint32_t queue_key, const ibv_grh* route,

@@ -47,18 +47,18 @@ RemoteAccess judge_remote_access(uint32_t qp_access, Opcode opcode, uint64_t iov
   return {Verdict::accepted, region};
 }
 
-// For a peer that checks ahead of the responder. It accepts ordinary regions alone.
+// For a peer that checks ahead of the responder. It accepts only regions that `mover` may touch.
 inline RemoteAccess check_remote_access(const KeyView& keys, RemoteRules rules, Opcode opcode,
-                                        uint32_t key, uint64_t iova, uint64_t length) {
+                                        uint32_t key, uint64_t iova, uint64_t length, Mover mover) {
   return judge_remote_access(rules.access, opcode, iova, length, [&](Right right) {
-    return keys.find(key, rules.domain, iova, length, right);
+    return keys.find(key, rules.domain, iova, length, right, mover);
   });
 }
 
 // The start of a range that a request may have. It is good until the engine lock is let go.
 struct Reached {
   std::byte* memory = nullptr;
-  bool is_on_demand = false;  // Then only the Responder may touch it.
+  const RegionRecord* region = nullptr;  // Never a window. Null if the range is empty.
 };
 
 // With the processor's atomics, whoever runs it. Returns the earlier value.
@@ -116,7 +116,7 @@ class Responder {
 
   // The verdict on a Write, Read or atomic through a key of any kind. It has no effects.
   RemoteAccess judge(Opcode opcode, uint32_t key, uint64_t iova, uint64_t length) const;
-  // The same, but a refusal fails an RC QP. So does unmapped memory in the three calls after it.
+  // The same, but a refusal fails an RC QP. So does missing memory in the three calls after it.
   Verdict reach(Opcode opcode, uint32_t key, uint64_t iova, uint64_t length, Reached& target);
   Verdict read(Reached source, std::span<std::byte> into);
   Verdict atomic(Reached word, Opcode opcode, AtomicOperands operands, uint64_t& before);
@@ -146,6 +146,7 @@ class Responder {
   Verdict refuse(Verdict verdict, std::string_view cause);
   Verdict refuse_access(Verdict verdict, Opcode opcode, uint32_t key, uint64_t iova,
                         uint64_t length);
+  Verdict refuse_memory(Reached start, Opcode opcode, size_t size);
   Verdict fail_receive(ibv_wc_status status, std::string_view cause);
   void drop(host::Drop cause, std::string_view words);
   void complete_in_error(ibv_wc_status status);

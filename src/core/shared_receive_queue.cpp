@@ -43,7 +43,7 @@ int SharedReceiveQueue::post(ibv_recv_wr* requests, ibv_recv_wr** failed) {
       explain_refused_receive(device(), "ibv_post_srq_recv", queue_, request);
     }
     if (Observer* observer = device().observer(); observer != nullptr && error == 0) [[unlikely]] {
-      observer->on_receive_posted(*this, domain(), queue_.at(queue_.tail() - 1));
+      queue_.show_last([&](auto& last) { observer->on_receive_posted(*this, domain(), last); });
     }
     return error;
   });

@@ -8,6 +8,7 @@
 #include "core/work_request.hpp"
 #include "host/memory_map.hpp"
 #include "host/slot.hpp"
+#include "memory/shared_files.hpp"
 
 namespace farwire::core {
 
@@ -52,11 +53,18 @@ class Transport {
   // may say that; it can keep its place in `ticket.first`, which starts at 0.
   virtual Sent send_to_group(QueuePair& /*qp*/, SendRequest& /*request*/) { return Sent::lost; }
 
-  // Before the region's key is published.
-  virtual void add_region(const RegionRecord& region, std::span<const host::MemoryArea> areas) = 0;
-  // After `key` was revoked: what may still touch the region, or "" once nothing can.
-  virtual std::string user_of(uint32_t key) = 0;
-  virtual void remove_region(const RegionRecord& region) noexcept = 0;
+  // The rest is for a transport whose peers touch memory themselves. On the others every byte is
+  // placed under the engine lock, which whoever ends a region or a QP takes too.
+
+  // Without the engine lock: before the region's key is published, and after its fence.
+  virtual void add_region(const RegionRecord& /*region*/,
+                          std::span<const host::MemoryArea> /*areas*/,
+                          const std::optional<memory::SharedRange>& /*shared*/) {}
+  virtual void remove_region(const RegionRecord& /*region*/) noexcept {}
+  // After a key was revoked, or a QP has stopped. They cancel what they can, and name what may
+  // still touch memory, or give "" once nothing can.
+  virtual std::string fence_region(uint32_t /*key*/) { return {}; }
+  virtual std::string fence_qp(uint32_t /*number*/) { return {}; }
 };
 
 }  // namespace farwire::core

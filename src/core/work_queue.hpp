@@ -33,6 +33,7 @@ class WorkQueue {
 
   // Fill at(tail()) first.
   void push() { ++tail_; }
+  void take_back() { --tail_; }
   void pop() { ++head_; }
   void clear() { head_ = tail_; }
 

@@ -8,9 +8,10 @@
 #include <span>
 
 #include "base/bytes.hpp"
-#include "core/key_table.hpp"
+#include "core/keys.hpp"
 #include "host/counters.hpp"
 #include "host/ip_address.hpp"
+#include "memory/access_guard.hpp"
 
 namespace farwire::core {
 
@@ -28,7 +29,7 @@ struct Destination {
 };
 
 // The program's memory behind a work request. Each use checks the keys again, since a region can
-// be deregistered while the request waits. Only gather() and scatter() reach on-demand regions.
+// be deregistered while the request waits. gather() and scatter() reach memory in any condition.
 class Buffers {
  public:
   Buffers(const KeyView& keys, DomainId domain, std::span<const ibv_sge> segments)
@@ -37,15 +38,18 @@ class Buffers {
   explicit Buffers(const ibv_sge& copy) : segments_(&copy, 1) {}
 
   // Calls `visit(memory, size)` for each piece of `size` bytes from `offset`, which the segments
-  // must cover. Stops with false at a bad key or an on-demand region, or when `visit` does.
+  // must cover. Stops with false at a bad key, at memory that `mover` may not touch, or when
+  // `visit` does. To use the memory after the call, hold an AccessGuard around it.
   template <class Visit>
-  bool for_each(uint32_t offset, uint32_t size, Right right, Visit visit) const {
+  bool for_each(uint32_t offset, uint32_t size, Right right, Visit visit,
+                Mover mover = Mover::processor) const {
+    const memory::AccessGuard guard;
     for (const ibv_sge* segment = segments_.data(); size != 0; ++segment) {
       if (offset >= segment->length) {
         offset -= segment->length;
         continue;
       }
-      std::byte* memory = resolve(*segment, right);
+      std::byte* memory = resolve(*segment, right, mover);
       const uint32_t piece = std::min(size, segment->length - offset);
       if (memory == nullptr || !visit(memory + offset, piece)) return false;
       size -= piece;
@@ -82,22 +86,23 @@ class Buffers {
     return true;
   }
 
-  // Whether any segment lies in an on-demand region.
-  bool is_on_demand() const;
-  // Whether the memory of each ordinary segment is there. It takes a system call for each.
-  bool are_mapped() const;
+  // Whether for_each() would get through all segments just now.
+  bool are_open_to(Mover mover) const;
+  // Whether each ordinary segment has the pages that were registered. It takes system calls.
+  bool have_their_pages() const;
   // The same segments, in a domain that no key belongs to.
   Buffers barred() const { return {*keys_, DomainId{UINT32_MAX}, segments_}; }
 
  private:
-  // The second tries, which know on-demand regions. They take a copy, so that the first tries can
-  // keep theirs in registers.
+  // The second tries, for regions that are not intact. They take a copy, so that the first tries
+  // can keep theirs in registers.
   [[gnu::cold]] static bool allow_any_kind(Buffers buffers, Right right);
   [[gnu::cold]] static bool copy_with_care(Buffers buffers, uint32_t offset,
                                            std::span<std::byte> other, Right right);
 
-  std::byte* resolve(const ibv_sge& segment, Right right) const {
-    return keys_ != nullptr ? keys_->resolve(segment, domain_, right) : as_pointer(segment.addr);
+  std::byte* resolve(const ibv_sge& segment, Right right, Mover mover = Mover::processor) const {
+    return keys_ != nullptr ? keys_->resolve(segment, domain_, right, mover)
+                            : as_pointer(segment.addr);
   }
 
   const KeyView* keys_ = nullptr;

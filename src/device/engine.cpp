@@ -10,6 +10,7 @@
 #include "base/log.hpp"
 #include "cm/ib_connector.hpp"
 #include "cm/iwarp_connector.hpp"
+#include "memory/backing.hpp"
 
 namespace farwire {
 namespace {
@@ -165,7 +166,7 @@ std::unique_ptr<cm::Connector> Engine::make_connector() {
   return std::make_unique<cm::IbConnector>(*device_, roce_ ? &roce_->management_port() : nullptr);
 }
 
-shm::PageSharing* Engine::page_sharing() {
+memory::PageSharing* Engine::page_sharing() {
   return latest->shared_memory_ ? latest->shared_memory_->page_sharing() : nullptr;
 }
 
@@ -193,15 +194,16 @@ void Engine::before_fork() {
   creation_lock.lock();
   if (!latest_is_ours) return;
   const NoCancellation no_cancellation;
-  latest->device_->engine_lock().lock();
   if (auto* sharing = page_sharing()) sharing->before_fork();
+  latest->device_->engine_lock().lock();
 }
 
 void Engine::after_fork_in_parent() {
   if (latest_is_ours) {
     const NoCancellation no_cancellation;
-    if (auto* sharing = page_sharing()) sharing->after_fork_in_parent();
+    // First, so that peers are served while the child copies the moved pages.
     latest->device_->engine_lock().unlock();
+    if (auto* sharing = page_sharing()) sharing->after_fork_in_parent();
   }
   creation_lock.unlock();
 }
@@ -210,6 +212,7 @@ void Engine::after_fork_in_child() {
   if (latest_is_ours) {
     // First of all: until then, some of the heap may still be the parent's too.
     if (auto* sharing = page_sharing()) sharing->after_fork_in_child();
+    memory::reset_after_fork();
     latest->device_->mark_inherited();
     latest_is_ours = false;
     own_inspector = nullptr;

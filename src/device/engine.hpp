@@ -47,7 +47,7 @@ class Engine {
   std::unique_ptr<cm::Connector> make_connector();
   inspect::Faults::Hands hands();
 
-  static shm::PageSharing* page_sharing();
+  static memory::PageSharing* page_sharing();
   static bool settle_debts(iwarp::Input input);
   static void before_fork();
   static void after_fork_in_parent();

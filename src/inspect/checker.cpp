@@ -6,6 +6,7 @@
 #include "base/log.hpp"
 #include "core/explanation.hpp"
 #include "inspect/symbols.hpp"
+#include "memory/region_access.hpp"
 #include "wire/mpa.hpp"
 
 namespace farwire::inspect {
@@ -24,10 +25,22 @@ std::string name_request(const Account& account, const Pending& request) {
                      queue);
 }
 
+// Of as much as can be read.
 uint32_t checksum_of(const Pending& request) {
   const LikeDma like_dma;
   wire::Crc32c crc;
-  for (const auto& [range, key] : request.pieces) crc.add({as_pointer(range.begin), range.size()});
+  for (const auto& [range, region] : request.pieces) {
+    if (const memory::AccessGuard guard; region->is_intact()) {
+      crc.add({as_pointer(range.begin), range.size()});
+      continue;
+    }
+    std::array<std::byte, 4096> copy;
+    for (uintptr_t next = range.begin; next < range.end; next += copy.size()) {
+      const size_t size = std::min(range.end - next, copy.size());
+      if (!memory::copy_from_region(*region, copy.data(), as_pointer(next), size)) break;
+      crc.add(std::span(copy).first(size));
+    }
+  }
   return crc.field();
 }
 
@@ -50,7 +63,7 @@ void Checker::trace_region(uint32_t key, std::vector<Trace>& traces) const {
 
 std::vector<Trace> Checker::traces_of(const Pending& request) const {
   std::vector<Trace> traces{trace_of("posted at", *request.stack)};
-  if (!request.pieces.empty()) trace_region(request.pieces[0].key, traces);
+  if (!request.pieces.empty()) trace_region(request.pieces[0].region->key, traces);
   return traces;
 }
 
@@ -64,7 +77,7 @@ std::vector<Trace> Checker::trace_creation(const Resource& resource) const {
 }
 
 bool Checker::is_mapped(const Account& account, const Pending& request, std::string_view when) {
-  if (std::ranges::all_of(request.pieces, host::is_mapped, &Pending::Piece::range)) return true;
+  if (request.has_its_pages()) return true;
   if (is_news("unmapped", request.stack)) {
     record({"unmapped",
             fmt::format("the registered memory of {} was unmapped {}",
@@ -168,12 +181,13 @@ void Checker::on_receiver_not_ready(const Account& account, uint8_t timer_code) 
           trace_oldest(account), false});
 }
 
-bool Checker::on_reached(const core::QueuePair& qp, uint32_t key, host::AddressRange range) {
-  if (host::is_mapped(range)) return true;
+bool Checker::on_reached(const core::QueuePair& qp, const core::RegionRecord& region,
+                         host::AddressRange range) {
+  if (memory::has_its_pages(region, range)) return true;
   Finding finding{"unmapped", fmt::format("the peer of QP {:#x} asks for {:#x}, which was unmapped "
                                           "while it was registered",
                                           qp.qp_num, range.begin)};
-  trace_region(key, finding.traces);
+  trace_region(region.key, finding.traces);
   record(finding);
   return false;
 }

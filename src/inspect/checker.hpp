@@ -34,7 +34,8 @@ class Checker {
   // Reports the unfinished requests whose buffers have gone.
   void find_unmapped(const Account& account);
   void on_receiver_not_ready(const Account& account, uint8_t timer_code);
-  bool on_reached(const core::QueuePair& qp, uint32_t key, host::AddressRange range);
+  bool on_reached(const core::QueuePair& qp, const core::RegionRecord& region,
+                  host::AddressRange range);
 
   // `own` is not the program's to destroy.
   void at_exit(const core::Resource* own);

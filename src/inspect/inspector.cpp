@@ -88,7 +88,7 @@ bool Inspector::is_listening(const Account& account) {
 // An unsignalled request that has finished is the program's to judge, since no completion tells.
 void Inspector::leave_region(const core::MemoryRegion& region) {
   const auto uses_it = [&](const Pending& request) {
-    return std::ranges::count(request.pieces, region.lkey, &Pending::Piece::key) != 0;
+    return std::ranges::count(request.pieces, &region.record(), &Pending::Piece::region) != 0;
   };
   for (auto& [queue, account] : ledger_.accounts()) {
     const bool is_live = checker_ && is_listening(account);
@@ -198,13 +198,14 @@ void Inspector::on_receiver_not_ready(core::QueuePair& qp, uint8_t timer_code) {
   if (checker_) checker_->on_receiver_not_ready(ledger_.account_of(qp), timer_code);
 }
 
-bool Inspector::on_reached(core::QueuePair& qp, uint32_t key, host::AddressRange range) {
+bool Inspector::on_reached(core::QueuePair& qp, const core::RegionRecord& region,
+                           host::AddressRange range) {
   const Lock lock(lock_);
-  return !checker_ || checker_->on_reached(qp, key, range);
+  return !checker_ || checker_->on_reached(qp, region, range);
 }
 
 bool Inspector::may_touch(const core::QueuePair& qp, const core::Buffers& buffers) {
-  if (!checker_ || buffers.are_mapped()) return true;
+  if (!checker_ || buffers.have_their_pages()) return true;
   const Lock lock(lock_);
   checker_->find_unmapped(ledger_.account_of(qp));
   if (const auto* shared = qp.shared_receives()) {

@@ -36,7 +36,8 @@ class Inspector final : public core::Observer {
   void on_receive_posted(core::Resource& queue, core::DomainId domain,
                          const core::ReceiveRequest& request) override;
   void on_receiver_not_ready(core::QueuePair& qp, uint8_t timer_code) override;
-  bool on_reached(core::QueuePair& qp, uint32_t key, host::AddressRange range) override;
+  bool on_reached(core::QueuePair& qp, const core::RegionRecord& region,
+                  host::AddressRange range) override;
   bool may_touch(const core::QueuePair& qp, const core::Buffers& buffers) override;
   void on_reset(core::QueuePair& qp) override;
   void on_polled(const ibv_wc& completion) override;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "memory/region_access.hpp"
+
 namespace farwire::inspect {
 namespace {
 
@@ -21,12 +23,16 @@ Pending Pending::of(const core::KeyView& keys, core::DomainId domain, uint64_t i
                     std::span<const ibv_sge> segments, core::Right right) {
   Pending request{id, length};
   for (const ibv_sge& segment : segments) {
-    if (const std::byte* memory = keys.resolve(segment, domain, right)) {
-      const uintptr_t start = as_address(memory);
-      request.pieces.push_back({{start, start + segment.length}, segment.lkey});
-    }
+    const core::RegionRecord* region = keys.find_local(segment, domain, right);
+    if (region == nullptr || region->is_on_demand()) continue;
+    request.pieces.push_back({region->range_of(segment.addr, segment.length), region});
   }
   return request;
+}
+
+bool Pending::has_its_pages() const {
+  return std::ranges::all_of(
+      pieces, [](const Piece& piece) { return memory::has_its_pages(*piece.region, piece.range); });
 }
 
 bool Pending::overlaps(const Pending& other) const {
@@ -87,7 +93,7 @@ void Ledger::forget_memory(Pending& receive) {
 }
 
 void Ledger::index(const Pending& receive, int change) {
-  for (const auto& [range, key] : payload_of(receive)) {
+  for (const auto& [range, region] : payload_of(receive)) {
     const auto entry = receive_ranges_.try_emplace({range.begin, range.end}).first;
     if ((entry->second += change) == 0) receive_ranges_.erase(entry);
   }

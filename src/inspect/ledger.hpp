@@ -15,13 +15,14 @@ namespace farwire::inspect {
 struct Pending {
   struct Piece {
     host::AddressRange range;
-    uint32_t key;
+    const core::RegionRecord* region;
     bool operator==(const Piece&) const = default;
   };
 
   // It leaves out segments that have a wrong key or are on demand, and so may not be touched.
   static Pending of(const core::KeyView& keys, core::DomainId domain, uint64_t id, uint32_t length,
                     std::span<const ibv_sge> segments, core::Right right);
+  bool has_its_pages() const;
   bool overlaps(const Pending& other) const;
   // Once a region has gone or is unmapped.
   void forget_memory() {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/qp_state.hpp"
+#include "memory/region_access.hpp"
 #include "wire/pcap.hpp"
 
 namespace farwire::inspect {
@@ -118,7 +119,7 @@ void SharedMemoryCapture::on_send_retired(const core::QueuePair& qp,
   const bool has_left = answer_for(status, 0) || status == IBV_WC_RETRY_EXC_ERR;
   if (!has_shared_memory() || !to.local || !has_left || request.doom != 0) return;
   const core::Buffers buffers = qp.posted_buffers_of(request);
-  const bool is_mapped = buffers.are_mapped();
+  const bool is_mapped = buffers.have_their_pages();
   const Gather gather = [&](uint32_t offset, std::span<std::byte> into) {
     if (is_mapped) buffers.gather(offset, into);
   };
@@ -154,14 +155,14 @@ void SharedMemoryCapture::on_received(const core::QueuePair& qp, const ibv_wc& c
       file_.is_marked(CaptureFile::Sender::slot, slot_number_of(completion.src_qp))) {
     return;
   }
-  if (!std::ranges::all_of(receive.pieces, host::is_mapped, &Pending::Piece::range)) return;
+  if (!receive.has_its_pages()) return;
   const uint32_t skipped = qp.qp_type == IBV_QPT_UD ? sizeof(ibv_grh) : 0;
   const Gather gather = [&](uint32_t offset, std::span<std::byte> into) {
     size_t skip = skipped + offset;
-    for (const auto& [range, key] : receive.pieces) {
+    for (const auto& [range, region] : receive.pieces) {
       const size_t passed = std::min(skip, range.size());
       const size_t size = std::min(range.size() - passed, into.size());
-      if (size != 0) copy_payload(into.data(), as_pointer(range.begin + passed), size);
+      memory::copy_from_region(*region, into.data(), as_pointer(range.begin + passed), size);
       skip -= passed;
       into = into.subspan(size);
     }

@@ -107,11 +107,14 @@ void Strictness::poison(const Pending& request) const {
     if (std::ranges::any_of(account.sends, uses_it)) return;
   }
   const LikeDma like_dma;
-  for (const auto& [range, key] : request.pieces) {
+  for (const auto& [range, region] : request.pieces) {
     const size_t spared = !request.opcode && range.size() > 2 * spared_tail ? spared_tail : 0;
     const host::AddressRange start{range.begin,
                                    range.begin + std::min(range.size() - spared, most_poison)};
-    if (host::is_mapped(start)) std::memset(as_pointer(start.begin), poison_byte, start.size());
+    const memory::AccessGuard guard;
+    if (region->is_intact() && host::is_mapped(start)) {
+      std::memset(as_pointer(start.begin), poison_byte, start.size());
+    }
   }
 }
 

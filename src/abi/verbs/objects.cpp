@@ -3,7 +3,7 @@
 #include "abi/boundary.hpp"
 #include "abi/engine_calls.hpp"
 #include "abi/verbs/handles.hpp"
-#include "core/on_demand.hpp"
+#include "core/prefetch.hpp"
 
 using namespace farwire;        // NOLINT(google-build-using-namespace)
 using namespace farwire::abi;   // NOLINT(google-build-using-namespace)

@@ -61,6 +61,7 @@ void Endpoint::pump() {
       stream_->want_turn();
       break;
     }
+    const memory::AccessGuard guard;  // The outbox refers to the program's buffers.
     Outbox& outbox = stream_->outbox();
     session_.fill(outbox);
     if (outbox.size() == 0) break;
@@ -150,7 +151,7 @@ void Endpoint::wait_for_receive() {
 }
 
 // It comes with the QP's lock alone, which is enough to read the wait.
-void Endpoint::on_receive_posted(uint32_t /*usable_length*/) {
+void Endpoint::on_receive_posted() {
   if (receive_wait_.is_waiting()) timer_.schedule_now();
 }
 

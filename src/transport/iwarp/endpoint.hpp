@@ -26,7 +26,7 @@ class Endpoint final : public core::Connection {
 
  private:
   void transmit() override;
-  void on_receive_posted(uint32_t usable_length) override;
+  void on_receive_posted() override;
   void on_modified() override;
   void quiesce() override;
 

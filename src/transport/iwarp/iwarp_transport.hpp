@@ -68,12 +68,6 @@ class IwarpTransport final : public core::Transport, core::Source, core::Watcher
                      bool /*engine_locked*/) override {
     return Sent::lost;
   }
-  // Bytes are placed and sent under the engine lock, which deregistration takes too.
-  void add_region(const core::RegionRecord& /*region*/,
-                  std::span<const host::MemoryArea> /*areas*/) override {}
-  std::string user_of(uint32_t /*key*/) override { return {}; }
-  void remove_region(const core::RegionRecord& /*region*/) noexcept override {}
-
   bool poll() override;
   // A completion promises the sender nothing about placement.
   void drain() override {}

@@ -47,6 +47,7 @@ void Sender::fill(Outbox& outbox) {
     const bool has_answer = !is_in_request_ && !answers_.empty();
     if (!is_in_answer_ && (!has_answer || answered_last_) && may_frame_request()) {
       frame_request(outbox);
+      if (std::exchange(awaits_empty_outbox_, false)) return;
       continue;
     }
     // An answer can break the QP, which gives the program back the buffers that are referred to.
@@ -137,8 +138,11 @@ bool Sender::frame_data(Outbox& outbox, SendRequest& request) {
   };
   const core::Buffers buffers = qp_.buffers_of(request);
   if (!buffers.for_each(offset_, size, core::Right::local_read, refer)) [[unlikely]] {
-    // On-demand memory can only be copied.
+    // Memory that is not intact can only be copied. That may wait for a change of mappings, which
+    // must not find us holding on to earlier buffers.
     outbox.abandon();
+    awaits_empty_outbox_ = outbox.refers();
+    if (awaits_empty_outbox_) return false;
     outbox.begin(header, size);
     if (!buffers.gather(offset_, outbox.copy(size))) {
       outbox.abandon();

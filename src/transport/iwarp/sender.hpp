@@ -78,8 +78,9 @@ class Sender {
   uint32_t offset_ = 0;
   bool is_in_request_ = false;
   bool has_lost_buffer_ = false;  // Of that request.
-  uint32_t fetches_ = 0;          // Reads and atomics that await a response.
-  uint32_t fetched_ = 0;          // Bytes of the oldest.
+  bool awaits_empty_outbox_ = false;
+  uint32_t fetches_ = 0;  // Reads and atomics that await a response.
+  uint32_t fetched_ = 0;  // Bytes of the oldest.
   std::optional<ibv_wc_status> failure_;
 
   std::vector<Answer> answers_;

@@ -39,12 +39,6 @@ class RoceTransport final : public core::Transport, core::Source, core::Task, Ud
   Result<> join_group(const host::IpAddress& group, unsigned interface_index) override;
   void leave_group(const host::IpAddress& group) noexcept override;
   Sent send_to_group(core::QueuePair& qp, core::SendRequest& request) override;
-  // Packets are placed under the engine lock, which deregistration takes too.
-  void add_region(const core::RegionRecord& /*region*/,
-                  std::span<const host::MemoryArea> /*areas*/) override {}
-  std::string user_of(uint32_t /*key*/) override { return {}; }
-  void remove_region(const core::RegionRecord& /*region*/) noexcept override {}
-
   bool poll() override;
   // No request completes before its packets have been taken in.
   void drain() override {}

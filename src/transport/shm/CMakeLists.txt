@@ -1,4 +1,3 @@
-add_subdirectory(pages)
 
 add_library(farwire_shm STATIC
   exports.cpp
@@ -12,4 +11,4 @@ add_library(farwire_shm STATIC
   shm_groups.cpp
   shm_transport.cpp
   target.cpp)
-target_link_libraries(farwire_shm PUBLIC farwire_core farwire_shm_pages)
+target_link_libraries(farwire_shm PUBLIC farwire_core)

@@ -4,57 +4,78 @@
 
 namespace farwire::shm {
 
-Result<Exports> Exports::create(ShmTier tier) {
+Exports::Exports(core::Device& device, SharedMemory presence)
+    : device_(device),
+      presence_(std::move(presence)),
+      allows_map_(device.settings().shm_tier == ShmTier::automatic ||
+                  device.settings().shm_tier == ShmTier::map) {}
+
+Result<Exports> Exports::create(core::Device& device) {
   auto presence = SharedMemory::create("farwire-presence", sizeof(Presence));
   if (!presence) return pass_on(presence);
-  presence->mapping.as<Presence>()->nonce = random_bits();
-  if (tier == ShmTier::copy || tier == ShmTier::ring) return Exports(std::move(*presence), nullptr);
+  Exports exports(device, std::move(*presence));
+  exports.presence().nonce = random_bits();
+  if (device.settings().shm_tier == ShmTier::map) {
+    auto sharing = memory::PageSharing::create(device.engine_lock());
+    if (!sharing) return pass_on(sharing);
+    exports.sharing_ = std::move(*sharing);
+  }
+  return exports;
+}
 
-  using Policy = PageSharing::Policy;
-  auto sharing = PageSharing::create(tier == ShmTier::map ? Policy::always : Policy::when_safe);
-  if (!sharing) return pass_on(sharing);
-  return Exports(std::move(*presence), std::move(*sharing));
+unsigned Exports::engine_threads() const {
+  const Lock lock(device_.engine_lock());
+  return device_.progress().thread_count();
 }
 
 void Exports::add(const core::RegionRecord& region, std::span<const host::MemoryArea> areas,
-                  unsigned engine_threads) {
-  if (!sharing_) return;
-  if (leases_.size() <= region.index) leases_.resize(region.index + 1);
-  const auto [lease, window] =
-      sharing_->acquire({region.address, region.address + region.length}, areas, engine_threads);
-  leases_[region.index] = lease;
-  if (!window || (!window->writable && core::grants(region.access, core::Right::local_write))) {
-    return;
+                  const std::optional<memory::SharedRange>& shared) {
+  if (!allows_map_ || (!shared && !sharing_)) return;
+  std::unique_lock lock(device_.engine_lock());
+  std::optional<memory::SharedRange> window = shared;
+  if (sharing_) {
+    if (leases_.size() <= region.index) leases_.resize(region.index + 1);
+    lock.unlock();
+    const auto [lease, moved] =
+        sharing_->acquire(region.range_of(region.iova, region.length), areas, engine_threads());
+    lock.lock();
+    leases_[region.index] = lease;
+    if (moved && (!shared || moved->range.size() > shared->range.size())) window = moved;
   }
-
-  uint32_t file = FileRange::arena;
-  if (window->fd != sharing_->arena()) {
-    File& known = files_[window->fd];
-    if (known.regions++ == 0) known.number = ++last_file_;
-    file = known.number;
-  }
+  if (!window) return;
   presence().windows[region.index] = {
       window->range.begin,
-      {file, window->writable ? 1U : 0U, window->offset, window->range.size()}};
+      {number_for(*window), window->writable ? 1U : 0U, window->offset, window->range.size()}};
+}
+
+uint32_t Exports::number_for(const memory::SharedRange& source) {
+  if (sharing_ && source.fd == sharing_->arena()) return FileRange::arena;
+  auto known = std::ranges::find_if(files_, [&](const auto& entry) {
+    return entry.second.source.fd == source.fd && entry.second.source.segment == source.segment;
+  });
+  if (known == files_.end()) known = files_.emplace(++last_file_, File{source}).first;
+  ++known->second.regions;
+  return known->first;
 }
 
 std::optional<uint32_t> Exports::remove(const core::RegionRecord& region) noexcept {
-  if (region.index >= leases_.size()) return std::nullopt;
-  const auto lease = std::exchange(leases_[region.index], std::nullopt);
-  if (!lease) return std::nullopt;
-  const uint32_t file = std::exchange(presence().windows[region.index], {}).pages.file;
-  const auto known = file == FileRange::arena ? files_.end() : files_.find(descriptor_of(file));
-  sharing_->release(*lease);
-  if (known == files_.end() || --known->second.regions != 0) return std::nullopt;
-  files_.erase(known);
-  return file;
+  std::optional<memory::PageSharing::LeaseId> lease;
+  std::optional<uint32_t> unused;
+  {
+    const Lock lock(device_.engine_lock());
+    if (region.index < leases_.size()) lease.swap(leases_[region.index]);
+    WindowRecord& window = presence().windows[region.index];
+    const auto known = files_.find(window.pages.file);
+    if (window.pages.size != 0) window = {};
+    if (known != files_.end() && --known->second.regions == 0) unused = files_.extract(known).key();
+  }
+  if (lease) sharing_->release(*lease, engine_threads());
+  return unused;
 }
 
-int Exports::descriptor_of(uint32_t file) const {
-  for (const auto& [fd, known] : files_) {
-    if (known.number == file) return fd;
-  }
-  return -1;
+const memory::SharedRange* Exports::source_of(uint32_t file) const {
+  const auto known = files_.find(file);
+  return known != files_.end() ? &known->second.source : nullptr;
 }
 
 }  // namespace farwire::shm

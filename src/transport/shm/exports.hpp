@@ -6,41 +6,47 @@
 #include <vector>
 
 #include "core/device.hpp"
+#include "memory/pages/page_sharing.hpp"
 #include "transport/shm/layout.hpp"
-#include "transport/shm/pages/page_sharing.hpp"
 
 namespace farwire::shm {
 
 // What this process lets its peers map: its Presence, and the windows onto its regions.
 class Exports {
  public:
-  static Result<Exports> create(ShmTier tier);
+  static Result<Exports> create(core::Device& device);
 
   Presence& presence() const { return *presence_.mapping.as<Presence>(); }
   int presence_fd() const { return presence_.file.get(); }
-  // Null if the tier rules mapping out.
-  PageSharing* sharing() const { return sharing_.get(); }
+  bool allows_map() const { return allows_map_; }
+  // Null unless the user has asked for pages to be moved.
+  memory::PageSharing* sharing() const { return sharing_.get(); }
 
+  // These two take the engine lock themselves.
   void add(const core::RegionRecord& region, std::span<const host::MemoryArea> areas,
-           unsigned engine_threads);
-  // Returns the number of a file of the program's that no region uses any more.
+           const std::optional<memory::SharedRange>& shared);
+  // Returns the number of a file or segment of the program's that no region uses any more.
   std::optional<uint32_t> remove(const core::RegionRecord& region) noexcept;
-  // The descriptor of such a file while it is in use, else -1.
-  int descriptor_of(uint32_t file) const;
+
+  // What such a number stands for while it is in use, else null.
+  const memory::SharedRange* source_of(uint32_t file) const;
 
  private:
   struct File {
-    uint32_t number;
+    memory::SharedRange source;
     uint32_t regions;
   };
 
-  Exports(SharedMemory presence, std::unique_ptr<PageSharing> sharing)
-      : presence_(std::move(presence)), sharing_(std::move(sharing)) {}
+  Exports(core::Device& device, SharedMemory presence);
+  unsigned engine_threads() const;
+  uint32_t number_for(const memory::SharedRange& source);
 
+  core::Device& device_;
   SharedMemory presence_;
-  std::unique_ptr<PageSharing> sharing_;
-  std::vector<std::optional<PageSharing::LeaseId>> leases_;  // By RegionRecord::index.
-  std::map<int, File> files_;                                // By descriptor.
+  bool allows_map_;
+  std::unique_ptr<memory::PageSharing> sharing_;
+  std::vector<std::optional<memory::PageSharing::LeaseId>> leases_;  // By RegionRecord::index.
+  std::map<uint32_t, File> files_;                                   // By number.
   uint32_t last_file_ = FileRange::arena;
 };
 

@@ -3,6 +3,7 @@
 namespace farwire::shm {
 namespace {
 
+using core::Mover;
 using core::Opcode;
 using core::SendRequest;
 using host::Path;
@@ -27,7 +28,7 @@ Initiator::Initiator(core::QueuePair& qp, const core::Transport& transport,
 [[gnu::flatten]] std::optional<Path> Initiator::send_at_once(std::span<const std::byte> payload,
                                                              bool solicited) {
   if (payload.size() > ring_piece || !peer_is_open() || !has_credit() ||
-      payload.size() > credits_.shortest) {
+      payload.size() > credits_.shortest || !credits_hold()) {
     return std::nullopt;
   }
   const Header header =
@@ -40,7 +41,7 @@ Initiator::Initiator(core::QueuePair& qp, const core::Transport& transport,
   if (pushed != Link::Pushed::yes) return std::nullopt;
   ++sequence_;
   ++receives_used_;
-  in_doubt_ = !peer_is_open();
+  in_doubt_ = !peer_is_open() || !credits_hold();
   return in_doubt_ ? std::nullopt : std::optional(Path::ring);
 }
 
@@ -51,10 +52,12 @@ Initiator::Initiator(core::QueuePair& qp, const core::Transport& transport,
   }
   // The line is on its way while the checks run. With a wrong guess nothing happens.
   if (view_.covers(iova, payload.size())) prefetch_for_writing(view_.at(iova));
-  const Link::Lane lane(*link_, peer_qp_, key);
+  const LaneHold hold = link_->hold_lane(peer_qp_, key);
   if (!peer_is_open()) return std::nullopt;
   const core::RegionRecord* region =
-      check_access(Opcode::write, key, iova, static_cast<uint32_t>(payload.size())).region;
+      check_access(Opcode::write, key, iova, static_cast<uint32_t>(payload.size()),
+                   Mover::processor)
+          .region;
   if (region == nullptr || region->serial != view_.serial) return std::nullopt;
   const uint64_t address = region->address_of(iova);
   if (!view_.covers(address, payload.size())) return std::nullopt;
@@ -62,11 +65,11 @@ Initiator::Initiator(core::QueuePair& qp, const core::Transport& transport,
   return Path::map;
 }
 
-// By the peer's own rule. Hold a Lane, and see first that the peer is open.
+// By the peer's own rule. Hold a lane, and see first that the peer is open.
 core::RemoteAccess Initiator::check_access(Opcode opcode, uint32_t key, uint64_t iova,
-                                           uint32_t length) {
+                                           uint32_t length, Mover mover) {
   const core::RemoteRules rules{peer_->domain, peer_->access.load(std::memory_order_relaxed)};
-  return core::check_remote_access(link_->peer().keys(), rules, opcode, key, iova, length);
+  return core::check_remote_access(link_->peer().keys(), rules, opcode, key, iova, length, mover);
 }
 
 [[gnu::flatten]] void Initiator::transmit() {
@@ -140,6 +143,7 @@ Initiator::Step Initiator::begin(SendRequest& request) {
 
 bool Initiator::has_credit() {
   if (receives_used_ == credits_.posted && uses_credits()) {
+    withdrawals_ = peer_->withdrawals.load(std::memory_order_acquire);
     credits_ = peer_->credits.load(std::memory_order_acquire);
   }
   return receives_used_ != credits_.posted;
@@ -184,9 +188,9 @@ Initiator::Step Initiator::push(SendRequest& request, const Header& header, uint
     link_->urge();
     return Step::finished;
   }
-  // A QP closes its record and then drains its rings. So if it is still open now, the message is
-  // as good as delivered.
-  in_doubt_ = !peer_is_open();
+  // A QP closes its record, or a region withdraws its credits, and then the rings are drained. So
+  // if neither has happened by now, the message is as good as delivered.
+  in_doubt_ = !peer_is_open() || (qp().is_reliable() && !credits_hold());
   return in_doubt_ ? Step::more : Step::finished;
 }
 
@@ -196,8 +200,8 @@ Initiator::Step Initiator::send(SendRequest& request) {
   }
   Header header = header_for(request, Kind::send, request.length);
   // `shortest` is 0 behind an SRQ or a receive that is not valid.
-  const bool surely_fits =
-      std::max(request.length, 1U) <= credits_.shortest && !request.has_invalidate;
+  const bool surely_fits = std::max(request.length, 1U) <= credits_.shortest &&
+                           !request.has_invalidate && credits_hold();
   header.flags.wants_answer = request.ticket.awaits_answer = qp().is_reliable() && !surely_fits;
   return push(request, header, request.length, request.length, [&](std::byte* body) {
     return qp().buffers_of(request).gather(0, {body, request.length});
@@ -217,8 +221,10 @@ Initiator::Step Initiator::send(SendRequest& request) {
 
   const WindowRecord& window = presence_.windows[region->index];
   const bool copies = link_->their_end().copies;
-  const bool maps = link_->their_end().maps && window.pages.size != 0;
-  const bool in_place = source.length > short_payload && !region->is_on_demand() &&
+  const bool maps = link_->their_end().maps && window.pages.size != 0 && region->is_intact();
+  const bool is_open = qp().keys().find(source.key, qp().domain(), source.iova, source.length,
+                                        core::Right::local_read, Mover::kernel) != nullptr;
+  const bool in_place = source.length > short_payload && is_open &&
                         (copies || (maps && window.pages.file == FileRange::arena &&
                                     window.covers(region->address_of(source.iova), source.length)));
   const uint32_t size = in_place ? source.length : std::min(source.length, ring_piece);
@@ -246,6 +252,7 @@ Initiator::Step Initiator::access(SendRequest& request) {
     case Direct::moved:
       request.ticket.awaits_answer = false;  // Any earlier piece by ring has been executed.
       return offset_ == request.length && !request.has_immediate ? Step::finished : Step::more;
+    case Direct::again: return Step::more;
     case Direct::after_ring: return wait_for_ring();
     case Direct::peer_changed: return find_peer();
     case Direct::fault: return fail_in_turn(IBV_WC_REM_OP_ERR);
@@ -258,61 +265,86 @@ Initiator::Step Initiator::access(SendRequest& request) {
 }
 
 Initiator::Direct Initiator::access_directly(SendRequest& request) {
-  PeerMemory& peer = link_->peer();
+  const PeerMemory& peer = link_->peer();
   if (!peer.maps() && !peer.copies()) return Direct::by_ring;
-  const uint64_t iova = request.remote.address + offset_;
-  const uint32_t rest = request.length - offset_;
+  std::optional<memory::AccessGuard> guard;
+  if (peer.is_this_process()) guard.emplace();  // The view is then the region's own memory.
+  const LaneHold hold = link_->hold_lane(peer_qp_, request.remote.key);
+  const Direct outcome = access_in_lane(request, hold.lane());
+  if (outcome == Direct::again) hold.lane().clear_cancellation();
+  return outcome;
+}
 
-  const Link::Lane lane(*link_, peer_qp_, request.remote.key);
+Initiator::Direct Initiator::access_in_lane(SendRequest& request, memory::Lane& lane) {
   if (peer_->status.load() != peer_status_) [[unlikely]] {
     return Direct::peer_changed;
   }
-  const core::RemoteAccess granted = check_access(request.opcode, request.remote.key, iova, rest);
+  PeerMemory& peer = link_->peer();
+  const uint64_t iova = request.remote.address + offset_;
+  const uint32_t rest = request.length - offset_;
+  const core::RemoteAccess granted =
+      check_access(request.opcode, request.remote.key, iova, rest, Mover::kernel);
   if (granted.region == nullptr) [[unlikely]] {
     const bool is_done = granted.verdict == core::Verdict::accepted && ring_is_drained();
-    if (is_done) request.path = peer.maps() ? Path::map : Path::copy;
+    if (is_done) request.path = peer.copies() ? Path::copy : Path::map;
     return is_done ? Direct::moved : Direct::by_ring;
   }
 
+  // Where either side's memory is fragile, only a cross-memory call may touch it.
+  const bool is_atomic = core::is_atomic(request.opcode);
+  const core::Buffers buffers = qp().posted_buffers_of(request);
+  const bool is_intact =
+      granted.region->is_intact() && (is_atomic || buffers.are_open_to(Mover::processor));
+  if (!is_intact && !buffers.are_open_to(Mover::kernel)) return Direct::by_ring;
   peer.look_at(*granted.region, view_);
+  const View& view = is_intact ? view_ : View::none;
   const uint64_t address = granted.region->address_of(iova);
-  const uint32_t size = std::min(rest, direct_piece);
-  const std::optional<Path> tier = peer.tier_for(view_, address, size);
-  if (!tier || (core::is_atomic(request.opcode) && tier != Path::map)) return Direct::by_ring;
-  if (!ring_is_drained()) [[unlikely]] {
-    const bool follows = rest <= short_payload || qp().buffers_of(request).is_on_demand();
-    return follows ? Direct::by_ring : Direct::after_ring;
+  // The owner does not wait for us unless the region is mapped, so the record may be another's now.
+  if (lane.is_cancelled()) [[unlikely]] {
+    forget_view();
+    return Direct::again;
   }
-  const Direct moved = move_directly(request, address, size);
+
+  const uint32_t size = std::min(rest, direct_piece);
+  const std::optional<Path> tier = peer.tier_for(view, address, size);
+  if (!tier || (is_atomic && tier != Path::map)) return Direct::by_ring;
+  if (!ring_is_drained()) [[unlikely]] {
+    return rest <= short_payload ? Direct::by_ring : Direct::after_ring;
+  }
+
+  const Direct moved = move_directly(request, lane, view, address, size);
   if (moved == Direct::moved) {
     request.path = std::min(request.path, *tier);
     offset_ += size;
     budget_ -= std::min(budget_, size);
   }
-  return moved;
+  // By ring, each side's own copy tells whose memory is at fault, and its owner says why.
+  return moved == Direct::fault && !is_intact ? Direct::by_ring : moved;
 }
 
-Initiator::Direct Initiator::move_directly(SendRequest& request, uint64_t address, uint32_t size) {
+Initiator::Direct Initiator::move_directly(SendRequest& request, memory::Lane& lane,
+                                           const View& view, uint64_t address, uint32_t size) {
   const core::Buffers buffers = qp().buffers_of(request);
   if (core::is_atomic(request.opcode)) {
     const uint64_t before =
-        core::execute_atomic(request.opcode, view_.at(address), request.remote.operands);
+        core::execute_atomic(request.opcode, view.at(address), request.remote.operands);
     return buffers.scatter(0, std::as_bytes(std::span(&before, 1))) ? Direct::moved
                                                                     : Direct::local_fault;
   }
-  // A lone segment that is on demand stops for_each() before anything has moved.
-  if (request.segment_count > 1 && buffers.is_on_demand()) return Direct::by_ring;
+
   const bool writes = request.opcode == Opcode::write;
   auto moved = PeerMemory::Moved::not_this_way;
-  const bool is_whole =
-      buffers.for_each(offset_, size, writes ? core::Right::local_read : core::Right::local_write,
-                       [&](std::byte* local, uint32_t piece) {
-                         const uint64_t remote = std::exchange(address, address + piece);
-                         moved = writes ? link_->peer().write(view_, remote, local, piece)
-                                        : link_->peer().read(view_, remote, local, piece);
-                         return moved == PeerMemory::Moved::yes;
-                       });
-  if (is_whole) return Direct::moved;
+  const auto move = [&](std::byte* local, uint32_t piece) {
+    const uint64_t remote = std::exchange(address, address + piece);
+    moved = writes ? link_->peer().write(lane, view, remote, local, piece)
+                   : link_->peer().read(lane, view, remote, local, piece);
+    return moved == PeerMemory::Moved::yes;
+  };
+  if (buffers.for_each(offset_, size, writes ? core::Right::local_read : core::Right::local_write,
+                       move, view.memory != nullptr ? Mover::processor : Mover::kernel)) {
+    return Direct::moved;
+  }
+  if (moved == PeerMemory::Moved::cancelled) return Direct::again;
   // The ring's path also reports a local key that has gone bad.
   return moved == PeerMemory::Moved::fault ? Direct::fault : Direct::by_ring;
 }

@@ -12,7 +12,7 @@ namespace farwire::shm {
 // The sending side of a connected QP. It performs Writes, Reads and atomics in the peer's memory
 // itself where it can, and sends the rest through the ring. That includes every request which it
 // expects to fail, so that the peer's own responder passes the verdict and suffers the effects,
-// and every one that involves a memory window or an on-demand region.
+// and every one that involves a memory window, an on-demand region or one that has lost pages.
 //
 // initiator.cpp starts requests; initiator_replies.cpp has what ends them otherwise than at once,
 // and initiator_words.cpp what it can tell the user from the peer's records.
@@ -36,7 +36,15 @@ class Initiator : public core::Connection {
  private:
   // After `held_up`, a wait or a failure has been arranged.
   enum class Step : uint8_t { finished, more, held_up };
-  enum class Direct : uint8_t { moved, by_ring, after_ring, peer_changed, fault, local_fault };
+  enum class Direct : uint8_t {
+    moved,
+    again,
+    by_ring,
+    after_ring,
+    peer_changed,
+    fault,
+    local_fault
+  };
 
   std::optional<host::Path> send_at_once(std::span<const std::byte> payload, bool solicited) final;
   std::optional<host::Path> write_at_once(std::span<const std::byte> payload, uint64_t iova,
@@ -51,12 +59,14 @@ class Initiator : public core::Connection {
   Step send_long(core::SendRequest& request);
   Step access(core::SendRequest& request);
   Direct access_directly(core::SendRequest& request);
-  Direct move_directly(core::SendRequest& request, uint64_t address, uint32_t size);
+  Direct access_in_lane(core::SendRequest& request, memory::Lane& lane);
+  Direct move_directly(core::SendRequest& request, memory::Lane& lane, const View& view,
+                       uint64_t address, uint32_t size);
   Step write_by_ring(core::SendRequest& request);
   Step fetch_by_ring(core::SendRequest& request);
 
-  core::RemoteAccess check_access(core::Opcode opcode, uint32_t key, uint64_t iova,
-                                  uint32_t length);
+  core::RemoteAccess check_access(core::Opcode opcode, uint32_t key, uint64_t iova, uint32_t length,
+                                  core::Mover mover);
   Header next_header(Kind kind, Header::Flags flags, uint32_t length) const;
   Header header_for(const core::SendRequest& request, Kind kind, uint32_t size) const;
   template <class Fill>
@@ -70,6 +80,11 @@ class Initiator : public core::Connection {
   // Many senders draw on an SRQ, so there only the owner can tell whether a receive is left.
   bool uses_credits() const { return qp().is_reliable() && !peer_->shares_receives; }
   bool has_credit();
+  // Whether the peer will take a Send that its credits have room for. It can lose a receive's
+  // region, or fail to make its end of the link.
+  bool credits_hold() const {
+    return link_->peer().keys().withdrawals() == withdrawals_ && link_->their_end().is_attached;
+  }
   Epoch peer_epoch() const { return static_cast<Epoch>(peer_status_); }
   bool is_oldest() const { return next_ == qp().sends().head(); }
   void retire();
@@ -97,7 +112,7 @@ class Initiator : public core::Connection {
   uint32_t next_;        // The position of the first request that has not wholly left.
   uint32_t offset_ = 0;  // How much of it has.
   bool begun_ = false;
-  bool in_doubt_ = false;  // It has left, with no answer to come, just as the peer closed.
+  bool in_doubt_ = false;  // It has left, with no answer to come, just as that became unsafe.
   uint32_t budget_ = 0;    // Bytes that this call of transmit() may still copy.
 
   // Sequence numbers of ring messages.
@@ -108,6 +123,7 @@ class Initiator : public core::Connection {
 
   uint32_t receives_used_ = 0;
   QpRecord::Credits credits_{};
+  uint32_t withdrawals_ = 0;          // As the peer had counted them for `credits_`.
   bool has_fetched_credits_ = false;  // In this call of transmit().
   View view_;
 

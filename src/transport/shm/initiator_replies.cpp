@@ -46,7 +46,14 @@ std::optional<uint32_t> Initiator::executed_by_peer() const {
 }
 
 [[gnu::noinline]] Initiator::Step Initiator::settle_doubt(SendRequest& request) {
-  if (executed_by_peer() != sequence_) return find_peer();
+  if (executed_by_peer() != sequence_) {
+    // The peer may yet refuse it, and that must find the request.
+    if (!begun_ && peer_status_ != 0 && !credits_hold()) {
+      begun_ = true;
+      request.ticket = {.first = sequence_ - 1, .receives_before = receives_used_ - 1};
+    }
+    return peer_is_open() ? wait_for_ring() : find_peer();
+  }
   in_doubt_ = false;
   request.ticket.awaits_answer = false;
   request.path = host::Path::ring;
@@ -144,7 +151,7 @@ void Initiator::on_fetched(const Header& header, std::span<const std::byte> data
 
 void Initiator::on_refused(uint32_t sequence, Refusal refusal) {
   retire_before(sequence);
-  // A request that completed on a credit can still be refused, if its receive was deregistered.
+  // A request that completed on a credit can still be refused, if its receive was unmapped since.
   const auto& sends = qp().sends();
   const bool is_pending =
       (!is_oldest() || begun_) && !is_before(sequence, sends.front().ticket.first);

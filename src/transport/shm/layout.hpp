@@ -6,18 +6,20 @@
 #include <cstdint>
 
 #include "base/ring.hpp"
-#include "core/key_table.hpp"
+#include "core/keys.hpp"
 #include "core/limits.hpp"
 #include "core/progress.hpp"
 #include "host/ip_address.hpp"
 #include "host/life_sign.hpp"
+#include "memory/lanes.hpp"
 
 // Everything that two processes share, apart from their key tables. Each field has one writer
 // unless it says otherwise, and none is a lock.
 namespace farwire::shm {
 
-// Raise it with any change to this file, message.hpp, base/ring.hpp or core::RegionRecord.
-inline constexpr uint32_t layout_version = 4;
+// Raise it with any change to this file, message.hpp, notice.hpp, base/ring.hpp, the key table or
+// memory::Lane.
+inline constexpr uint32_t layout_version = 5;
 
 // Tells one connection of a QP number from the next. Never 0.
 enum class Epoch : uint16_t {};
@@ -50,10 +52,12 @@ struct QpRecord {
 
   // These change with every message, and the peer seldom has to look.
   alignas(cache_line) std::atomic<Credits> credits;
+  // `shortest` holds while KeyView::withdrawals() is this. It is written after `credits`.
+  std::atomic<uint32_t> withdrawals;
   alignas(cache_line) std::atomic<Executed> executed;
 };
 
-// A run of pages in a file that peers can map.
+// A run of pages in a file or a System V segment that peers can map.
 struct FileRange {
   static constexpr uint32_t arena = 0;
 
@@ -108,17 +112,14 @@ struct Presence {
 struct LinkEnd {
   static constexpr size_t lane_count = 8;
 
-  // A thread of this end marks a lane while it touches the other end's memory. The mark holds the
-  // QP number above the key, both of them the other end's. 0 is free.
-  struct alignas(cache_line) Lane {
-    std::atomic<uint64_t> mark;
-  };
-
   alignas(2 * cache_line) std::atomic<bool> watching;  // Whether polls look at `inbox`.
   std::atomic<uint8_t> bell_bit;
-  std::atomic<bool> maps;    // Whether this end can map the other's arena...
-  std::atomic<bool> copies;  // ...and call process_vm_readv on it.
-  alignas(2 * cache_line) std::array<Lane, lane_count> lanes;
+  std::atomic<bool> is_attached;  // Whether this end has taken the other's greeting.
+  std::atomic<bool> maps;         // Whether this end can map the other's arena...
+  std::atomic<bool> copies;       // ...and call process_vm_readv on it.
+  // A thread of this end marks a lane while it touches the other end's memory. The mark holds the
+  // QP number above the key, both of them the other end's.
+  alignas(2 * cache_line) std::array<memory::Lane, lane_count> lanes;
   RingStorage inbox;
 };
 

@@ -1,6 +1,5 @@
 #include "transport/shm/link.hpp"
 
-#include <sched.h>
 #include <sys/socket.h>
 
 namespace farwire::shm {
@@ -58,21 +57,18 @@ Duration Link::time_stuck(Instant now) {
   return stuck_.waited(now);
 }
 
-[[gnu::noinline]] LinkEnd::Lane& Link::find_free_lane(uint64_t mark) {
-  for (;; sched_yield()) {
-    for (LinkEnd::Lane& lane : ours_->lanes) {
-      uint64_t free = 0;
-      if (lane.mark.compare_exchange_strong(free, mark)) return lane;
-    }
-  }
-}
-
-bool Link::peer_is_using_key(uint32_t key) const {
-  return has_mark(theirs_, [&](uint64_t mark) { return static_cast<uint32_t>(mark) == key; });
-}
-
-bool Link::peer_is_using_qp(uint32_t qp_number) const {
-  return has_mark(theirs_, [&](uint64_t mark) { return mark >> 32 == qp_number; });
+// A copy through a mapping cannot be cancelled, and neither can one within this process.
+bool Link::fence(memory::MarkPattern pattern) const {
+  if (!peer_lanes_) return false;
+  peer_lanes_->cancel(pattern);
+  if (peer_lanes_->has_call_in_kernel(pattern)) return true;
+  if (has_been_open() && peer_has_died()) return false;
+  const auto& windows = home_.exports.presence().windows;
+  return has_mark(theirs_, [&](uint64_t mark) {
+    return pattern.matches(mark) &&
+           ((has_been_open() && peer_->is_this_process()) ||
+            windows[home_.device.keys().index_of(LaneHold::key_in(mark))].pages.size != 0);
+  });
 }
 
 bool Link::is_in_use_here(std::optional<uint32_t> peer_qp) const {

@@ -9,6 +9,7 @@
 #include "base/backoff.hpp"
 #include "core/device.hpp"
 #include "transport/shm/exports.hpp"
+#include "transport/shm/lane_hold.hpp"
 #include "transport/shm/message.hpp"
 #include "transport/shm/peer_memory.hpp"
 
@@ -44,25 +45,6 @@ class Link final : core::Watcher, core::Task {
     bool may_copy;
   };
 
-  // Marks a lane for as long as it lives. Check the peer's QP and key after making one.
-  class Lane {
-   public:
-    Lane(Link& link, uint32_t qp_number, uint32_t key) {
-      const uint64_t mark = uint64_t{qp_number} << 32 | key;
-      lane_ = &link.ours_->lanes[qp_number % LinkEnd::lane_count];
-      uint64_t free = 0;
-      if (!lane_->mark.compare_exchange_strong(free, mark)) [[unlikely]] {
-        lane_ = &link.find_free_lane(mark);
-      }
-    }
-    ~Lane() { lane_->mark.store(0, std::memory_order_release); }
-    Lane(const Lane&) = delete;
-    Lane& operator=(const Lane&) = delete;
-
-   private:
-    LinkEnd::Lane* lane_;
-  };
-
   static Result<std::shared_ptr<Link>> call(const Home& home, host::SlotNumber slot);
   static Result<std::shared_ptr<Link>> answer(const Home& home, host::LocalSocket socket);
   Link(const Home& home, host::LocalSocket socket);
@@ -80,6 +62,7 @@ class Link final : core::Watcher, core::Task {
   // The rest needs a link that is open, or has been.
   PeerMemory& peer() { return *peer_; }
   bool peer_has_died() const { return peer_presence_->life.has_died(); }
+  LaneHold hold_lane(uint32_t qp_number, uint32_t key) { return {*ours_, qp_number, key}; }
   const LinkEnd& their_end() const { return *theirs_; }
 
   // Sends a request from any thread. `fill(body)` writes `size` bytes, or returns false to give up.
@@ -112,6 +95,12 @@ class Link final : core::Watcher, core::Task {
 
   // The rest needs the engine lock. Replies are never refused: they wait here for room.
   void reply(const Header& header, std::span<const std::byte> body);
+  // The same with `fill` as for push(), but false if it would have to wait.
+  template <class Fill>
+  bool try_reply_with(const Header& header, size_t size, Fill fill) {
+    if (pending_acknowledgement_) send_acknowledgement();
+    return send_waiting_replies() && push(header, size, fill) == Pushed::yes;
+  }
   void refuse(const Header& request, Refusal refusal);
   // Acknowledgements for one QP are joined until finish_round().
   void acknowledge(const Header& request);
@@ -128,9 +117,9 @@ class Link final : core::Watcher, core::Task {
   void publish_abilities();
   void tell_file_gone(uint32_t file);
 
-  // What the lanes show: whether the peer is touching our memory, or a thread of ours the peer's.
-  bool peer_is_using_key(uint32_t key) const;
-  bool peer_is_using_qp(uint32_t qp_number) const;
+  // Cancels the peer's matching operations on our memory. Says whether one may still touch it.
+  bool fence(memory::MarkPattern pattern) const;
+  // Whether a thread of ours is touching the peer's memory.
   bool is_in_use_here(std::optional<uint32_t> peer_qp = std::nullopt) const;
 
  private:
@@ -145,7 +134,6 @@ class Link final : core::Watcher, core::Task {
   void wake_peer();
   void start_urging();
   void keep_urging(Instant now);
-  LinkEnd::Lane& find_free_lane(uint64_t mark);
   bool try_reply(const Header& header, std::span<const std::byte> body);
   void send_acknowledgement();
   bool send_waiting_replies();
@@ -158,6 +146,7 @@ class Link final : core::Watcher, core::Task {
   Result<> attach(int memory, bool is_caller);
   Result<> greet(std::optional<int> memory);
   Result<> take_greeting(std::span<const std::byte> message, host::LocalSocket::Received& received);
+  void lend(const FileRange& pages);
   void take_notice(const Notice& notice, const std::vector<Descriptor>& descriptors);
   void on_readable() override;
 
@@ -191,7 +180,8 @@ class Link final : core::Watcher, core::Task {
   host::LocalSocket socket_;
   host::SlotNumber peer_slot_{};
   Mapping memory_;
-  Descriptor unsent_memory_;  // Until the call has got through.
+  Descriptor unsent_memory_;                     // Until the call has got through.
+  std::optional<memory::PeerLanes> peer_lanes_;  // From our greeting on.
   std::optional<PeerMemory> peer_;
 };
 

@@ -3,8 +3,8 @@
 #include <array>
 
 #include "base/log.hpp"
+#include "memory/proc_files.hpp"
 #include "transport/shm/link.hpp"
-#include "transport/shm/pages/shared_files.hpp"
 
 namespace farwire::shm {
 namespace {
@@ -82,13 +82,16 @@ Result<> Link::attach(int memory, bool is_caller) {
 }
 
 Result<> Link::greet(std::optional<int> memory) {
-  const PageSharing* sharing = home_.exports.sharing();
-  const Hello hello{
-      .slot = home_.slot,
-      .allows_map = static_cast<uint8_t>(sharing != nullptr),
-      .allows_copy = static_cast<uint8_t>(home_.device.settings().shm_tier != ShmTier::ring),
-      .key_secret = home_.device.keys().secret(),
-      .nonce_address = as_address(&home_.exports.presence().nonce)};
+  const memory::PageSharing* sharing = home_.exports.sharing();
+  if (theirs_ != nullptr) peer_lanes_.emplace(theirs_->lanes, peer_pid());
+  const bool allows_copy = home_.device.settings().shm_tier != ShmTier::ring &&
+                           memory::PeerLanes::can_supervise(peer_pid());
+  const Hello hello{.slot = home_.slot,
+                    .allows_map = static_cast<uint8_t>(home_.exports.allows_map()),
+                    .allows_copy = static_cast<uint8_t>(allows_copy),
+                    .key_secret = home_.device.keys().secret(),
+                    .has_arena = sharing != nullptr ? 1U : 0U,
+                    .nonce_address = as_address(&home_.exports.presence().nonce)};
   std::vector descriptors{home_.exports.presence_fd(), home_.device.keys().fd()};
   if (memory) descriptors.push_back(*memory);
   if (sharing != nullptr) descriptors.push_back(sharing->arena());
@@ -110,7 +113,7 @@ Result<> Link::take_greeting(std::span<const std::byte> message, LocalSocket::Re
   const auto hello = load<Hello>(message.data());
   std::vector<Descriptor>& files = received.descriptors;
   if (received.lost_descriptors) return fail(EMFILE, "this process is out of descriptors");
-  if (files.size() != (is_caller ? 2U : 3U) + hello.allows_map ||
+  if (files.size() != (is_caller ? 2U : 3U) + hello.has_arena ||
       static_cast<unsigned>(hello.slot) > host::last_slot) {
     return fail(EPROTO, "its greeting is malformed");
   }
@@ -126,13 +129,15 @@ Result<> Link::take_greeting(std::span<const std::byte> message, LocalSocket::Re
   const bool is_this_process = presence->as<Presence>()->nonce == home_.exports.presence().nonce;
   // Within a process, a direct copy would crash on memory that the checker can report as unmapped.
   const bool is_direct = !is_this_process || !home_.device.settings().check;
-  const bool maps = is_direct && hello.allows_map != 0 && home_.exports.sharing() != nullptr;
+  const bool maps = is_direct && hello.allows_map != 0 && home_.exports.allows_map();
   const bool copies = is_direct && hello.allows_copy != 0 && home_.may_copy;
-  peer_.emplace(socket_, std::move(*presence), std::move(*keys), hello.key_secret,
-                PeerMemory::Means{maps ? std::move(files.back()) : Descriptor(), copies,
-                                  is_this_process, hello.nonce_address});
+  peer_.emplace(
+      socket_, std::move(*presence), std::move(*keys), hello.key_secret,
+      PeerMemory::Means{maps && hello.has_arena != 0 ? std::move(files.back()) : Descriptor(), maps,
+                        copies, is_this_process, hello.nonce_address});
   peer_presence_ = &peer_->presence();
   publish_abilities();
+  ours_->is_attached = true;
   if (!is_caller) {
     if (auto greeted = greet(std::nullopt); !greeted) return greeted;
   }
@@ -141,19 +146,31 @@ Result<> Link::take_greeting(std::span<const std::byte> message, LocalSocket::Re
   return {};
 }
 
+// With no answer, the peer carries on by another tier.
+void Link::lend(const FileRange& pages) {
+  const memory::SharedRange* source = home_.exports.source_of(pages.file);
+  if (source == nullptr) return;
+  if (const auto segment = source->segment) {
+    lent_a_file_ |=
+        Notice{Notice::Kind::segment, pages, segment->id, segment->ipc_namespace}.send(socket_);
+  } else if (!memory::may_be_locked(source->fd)) {
+    // The peer would lose its own locks on the file as it closed the descriptor.
+    lent_a_file_ |= Notice{Notice::Kind::file, pages}.send(socket_, std::span(&source->fd, 1));
+  }
+}
+
 void Link::take_notice(const Notice& notice, const std::vector<Descriptor>& descriptors) {
   switch (notice.kind) {
     case Notice::Kind::wake: break;
-    case Notice::Kind::want_file:
-      // With no answer, the peer carries on by another tier. It may hold locks on the file, which
-      // it would lose on closing the descriptor.
-      if (const int fd = home_.exports.descriptor_of(notice.pages.file);
-          fd >= 0 && !may_be_locked(fd)) {
-        lent_a_file_ |= Notice{Notice::Kind::file, notice.pages}.send(socket_, std::span(&fd, 1));
-      }
-      break;
+    case Notice::Kind::want_file: lend(notice.pages); break;
     case Notice::Kind::file:
       if (descriptors.size() == 1) peer().on_file(notice.pages, descriptors[0].get());
+      break;
+    case Notice::Kind::segment:
+      // In another namespace the id is that of another segment.
+      if (notice.ipc_namespace == memory::ipc_namespace()) {
+        peer().on_segment(notice.pages, static_cast<int>(notice.segment_id));
+      }
       break;
     case Notice::Kind::file_gone:
       peer().on_file_gone(notice.pages.file);

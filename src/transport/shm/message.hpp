@@ -80,7 +80,7 @@ struct Refusal {
     verdict,      // The responder's.
     closed,       // The QP is gone, in error or connected elsewhere.
     unreachable,  // The payload could not be fetched, so send it through the ring.
-    bad_source,   // The sender's own key is no longer valid.
+    bad_source,   // The sender's QP has stopped, or its memory is missing.
   };
   Reason reason;
   core::Verdict verdict;

@@ -19,7 +19,7 @@ struct Hello {
   uint8_t allows_map;
   uint8_t allows_copy;
   uint32_t key_secret;
-  uint32_t unused;
+  uint32_t has_arena;
   uint64_t nonce_address;
 };
 
@@ -28,11 +28,14 @@ struct Notice {
     wake,
     want_file,  // Asks for the descriptor behind `pages`.
     file,       // Answers with it.
+    segment,    // Or with this.
     file_gone,  // No region uses `pages.file` any more.
   };
 
   Kind kind;
   FileRange pages;
+  int64_t segment_id;
+  uint64_t ipc_namespace;
 
   bool send(const host::LocalSocket& socket, std::span<const int> descriptors = {}) const {
     return socket.send(std::as_bytes(std::span(this, 1)), descriptors) ==

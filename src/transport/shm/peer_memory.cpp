@@ -17,16 +17,24 @@ constexpr size_t least_mapped_part = size_t{32} * 1024;
 constexpr int max_mappings = 16384;
 std::atomic<int> mapping_count{0};
 
-std::shared_ptr<const Mapping> map_pages(int fd, const FileRange& pages) {
-  if (mapping_count >= max_mappings) return nullptr;
-  const auto access = pages.writable != 0 ? Mapping::Access::read_write : Mapping::Access::read;
-  auto mapping = Mapping::shared(fd, pages.offset, pages.size, access);
+// Shares a mapping from `offset` on.
+std::shared_ptr<std::byte> counted(Result<Mapping> mapping, size_t offset) {
   if (!mapping) return nullptr;
+  const std::shared_ptr<Mapping> owner(new Mapping(std::move(*mapping)), [](const Mapping* old) {
+    delete old;
+    --mapping_count;
+  });
   ++mapping_count;
-  return {new Mapping(std::move(*mapping)), [](const Mapping* old) {
-            delete old;
-            --mapping_count;
-          }};
+  return {owner, owner->data() + offset};
+}
+
+Mapping::Access access_to(const FileRange& pages) {
+  return pages.writable != 0 ? Mapping::Access::read_write : Mapping::Access::read;
+}
+
+std::shared_ptr<std::byte> map_pages(int fd, const FileRange& pages) {
+  if (mapping_count >= max_mappings) return nullptr;
+  return counted(Mapping::shared(fd, pages.offset, pages.size, access_to(pages)), 0);
 }
 
 }  // namespace
@@ -36,13 +44,15 @@ PeerMemory::PeerMemory(const host::LocalSocket& socket, Mapping presence, Mappin
     : presence_(std::move(presence)),
       key_table_(std::move(keys)),
       keys_(key_table_.as<core::RegionRecord>(), key_secret),
-      maps_(static_cast<bool>(means.arena)),
+      maps_(means.may_map),
       copies_(means.may_copy && socket.peer_pid() != 0),
       socket_(socket),
       arena_(std::move(means.arena)),
+      may_map_(means.may_map),
       is_this_process_(means.is_this_process) {
   uint64_t nonce = 0;
-  const Moved moved = copy(Direction::from_peer, means.nonce_address,
+  memory::Lane unwatched{};
+  const Moved moved = copy(unwatched, Direction::from_peer, means.nonce_address,
                            reinterpret_cast<std::byte*>(&nonce), sizeof nonce);
   copies_ = moved == Moved::yes && nonce == this->presence().nonce;
 }
@@ -54,11 +64,11 @@ PeerMemory::Part PeerMemory::mapped_part(const View& view, uint64_t address, siz
   return {begin - address, end - begin};
 }
 
-[[gnu::noinline]] PeerMemory::Moved PeerMemory::move(Direction direction, const View& view,
-                                                     uint64_t address, std::byte* local,
-                                                     size_t size) {
+[[gnu::noinline]] PeerMemory::Moved PeerMemory::move(memory::Lane& lane, Direction direction,
+                                                     const View& view, uint64_t address,
+                                                     std::byte* local, size_t size) {
   const Part mapped = mapped_part(view, address, size);
-  const Moved head = copy(direction, address, local, mapped.offset);
+  const Moved head = copy(lane, direction, address, local, mapped.offset);
   if (head != Moved::yes || mapped.size == 0) return head;
   std::byte* remote = view.at(address + mapped.offset);
   if (direction == Direction::to_peer) {
@@ -67,11 +77,11 @@ PeerMemory::Part PeerMemory::mapped_part(const View& view, uint64_t address, siz
     copy_payload_in_order(local + mapped.offset, remote, mapped.size);
   }
   const size_t done = mapped.offset + mapped.size;
-  return copy(direction, address + done, local + done, size - done);
+  return copy(lane, direction, address + done, local + done, size - done);
 }
 
-PeerMemory::Moved PeerMemory::copy(Direction direction, uint64_t address, std::byte* local,
-                                   size_t size) {
+PeerMemory::Moved PeerMemory::copy(memory::Lane& lane, Direction direction, uint64_t address,
+                                   std::byte* local, size_t size) {
   if (size == 0) return Moved::yes;
   if (!copies()) return Moved::not_this_way;
   // The kernel finishes one vector before it starts on the next, which puts the last byte last.
@@ -81,14 +91,18 @@ PeerMemory::Moved PeerMemory::copy(Direction direction, uint64_t address, std::b
   const std::array<iovec, 2> destination{{{to, body}, {to + body, size - body}}};
   const std::span pieces = std::span(destination).subspan(body == 0 ? 1 : 0);
   const iovec source{writes ? local : as_pointer(address), size};
+  const std::span ours = writes ? std::span<const iovec>(&source, 1) : pieces;
+  const std::span theirs = writes ? pieces : std::span<const iovec>(&source, 1);
+  if (!lane.begin_call(theirs)) return Moved::cancelled;
 
   // Raw calls, since sanitizers would report the program's buffers as ours to race on.
-  const pid_t pid = socket_.peer_pid();
   const long moved =
-      writes ? syscall(SYS_process_vm_writev, pid, &source, 1L, pieces.data(), pieces.size(), 0L)
-             : syscall(SYS_process_vm_readv, pid, pieces.data(), pieces.size(), &source, 1L, 0L);
+      syscall(writes ? SYS_process_vm_writev : SYS_process_vm_readv, socket_.peer_pid(),
+              ours.data(), ours.size(), lane.remote.data(), theirs.size(), 0L);
+  const bool is_cancelled = lane.end_call();
   if (moved == static_cast<long>(size)) return Moved::yes;
   if (moved >= 0 || errno == EFAULT) return Moved::fault;
+  if (is_cancelled) return Moved::cancelled;
   // A filter that came later, a peer that is no longer dumpable, or one whose first thread has
   // gone.
   copies_ = false;
@@ -97,7 +111,7 @@ PeerMemory::Moved PeerMemory::copy(Direction direction, uint64_t address, std::b
 
 [[gnu::noinline]] void PeerMemory::find_view(const core::RegionRecord& region, View& view) {
   view = {.serial = region.serial};
-  if (!arena_) return;
+  if (!may_map_) return;
   if (is_this_process_) {
     view = {region.serial, region.address, region.address + region.length,
             as_pointer(region.address)};
@@ -110,7 +124,7 @@ PeerMemory::Moved PeerMemory::copy(Direction direction, uint64_t address, std::b
   auto known = known_.find(window.pages);
   if (known == known_.end()) {
     drop_unused_mappings();
-    std::shared_ptr<const Mapping> mapping;
+    std::shared_ptr<std::byte> mapping;
     if (window.pages.file == FileRange::arena) {
       mapping = map_pages(arena_.get(), window.pages);
     } else if (!Notice{Notice::Kind::want_file, window.pages}.send(socket_)) {
@@ -125,7 +139,7 @@ PeerMemory::Moved PeerMemory::copy(Direction direction, uint64_t address, std::b
   if (view.mapping) {
     view.begin = window.address;
     view.end = window.address + window.pages.size;
-    view.memory = view.mapping->data();
+    view.memory = view.mapping.get();
   } else if (window.pages.file == FileRange::arena) {
     maps_ = false;  // The peer must stop counting on it.
   } else {
@@ -148,6 +162,15 @@ void PeerMemory::on_file(const FileRange& pages, int fd) {
   const Lock lock(lock_);
   if (const auto known = known_.find(pages); known != known_.end()) {
     known->second.mapping = map_pages(fd, pages);
+  }
+}
+
+void PeerMemory::on_segment(const FileRange& pages, int id) {
+  const Lock lock(lock_);
+  if (const auto known = known_.find(pages);
+      known != known_.end() && mapping_count < max_mappings) {
+    known->second.mapping =
+        counted(Mapping::segment(id, pages.offset + pages.size, access_to(pages)), pages.offset);
   }
 }
 

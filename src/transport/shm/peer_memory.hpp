@@ -21,26 +21,31 @@ struct View {
   uint64_t begin = 0;   // The peer's addresses. The range is empty if nothing is mapped.
   uint64_t end = 0;
   std::byte* memory = nullptr;
-  std::shared_ptr<const Mapping> mapping;
+  std::shared_ptr<std::byte> mapping;
 
   bool covers(uint64_t address, size_t size) const {
     return address >= begin && address + size <= end;
   }
   std::byte* at(uint64_t address) const { return memory + (address - begin); }
+
+  static const View none;
 };
+inline const View View::none;
 
 // Reaches into a peer's regions, on the `map` and `copy` tiers. Any thread may use it. The caller
-// has checked the key, and holds a Lane.
+// holds a lane, and has checked the key since.
 class PeerMemory {
  public:
   enum class Moved {
     yes,
     not_this_way,  // Use the ring. Some bytes may have moved already.
-    fault,         // One of the two ranges was unmapped while it was registered.
+    fault,         // One of the two ranges is missing or protected.
+    cancelled,     // By the owner. Start again with another hold.
   };
 
   struct Means {
-    Descriptor arena;  // Invalid if one of the two processes rules mapping out.
+    Descriptor arena;  // If the peer moves pages.
+    bool may_map;
     bool may_copy;
     bool is_this_process;
     uint64_t nonce_address;
@@ -51,6 +56,7 @@ class PeerMemory {
 
   Presence& presence() const { return *presence_.as<Presence>(); }
   const core::KeyView& keys() const { return keys_; }
+  bool is_this_process() const { return is_this_process_; }
   bool maps() const { return maps_.load(std::memory_order_relaxed); }
   bool copies() const { return copies_.load(std::memory_order_relaxed); }
 
@@ -68,23 +74,25 @@ class PeerMemory {
   }
 
   // The last byte lands last.
-  Moved write(const View& view, uint64_t address, const std::byte* from, size_t size) {
+  Moved write(memory::Lane& lane, const View& view, uint64_t address, const std::byte* from,
+              size_t size) {
     if (!view.covers(address, size)) [[unlikely]] {
-      return move(Direction::to_peer, view, address, const_cast<std::byte*>(from), size);
+      return move(lane, Direction::to_peer, view, address, const_cast<std::byte*>(from), size);
     }
     copy_payload_in_order(view.at(address), from, size);
     return Moved::yes;
   }
-  Moved read(const View& view, uint64_t address, std::byte* to, size_t size) {
+  Moved read(memory::Lane& lane, const View& view, uint64_t address, std::byte* to, size_t size) {
     if (!view.covers(address, size)) [[unlikely]] {
-      return move(Direction::from_peer, view, address, to, size);
+      return move(lane, Direction::from_peer, view, address, to, size);
     }
     copy_payload_in_order(to, view.at(address), size);
     return Moved::yes;
   }
 
-  // The peer's answers about files of its program's.
+  // The peer's answers about files and segments of its program's.
   void on_file(const FileRange& pages, int fd);
+  void on_segment(const FileRange& pages, int id);
   void on_file_gone(uint32_t file);
 
  private:
@@ -94,15 +102,16 @@ class PeerMemory {
     size_t size;
   };
   struct Known {
-    std::shared_ptr<const Mapping> mapping;  // Null while we wait for the file, or if mmap failed.
-    uint32_t region_index;                   // The last region that was seen to use it.
+    std::shared_ptr<std::byte> mapping;  // Null while we wait for the file, or if mmap failed.
+    uint32_t region_index;               // The last region that was seen to use it.
     uint64_t region_serial;
   };
 
   static Part mapped_part(const View& view, uint64_t address, size_t size);
-  Moved move(Direction direction, const View& view, uint64_t address, std::byte* local,
+  Moved move(memory::Lane& lane, Direction direction, const View& view, uint64_t address,
+             std::byte* local, size_t size);
+  Moved copy(memory::Lane& lane, Direction direction, uint64_t address, std::byte* local,
              size_t size);
-  Moved copy(Direction direction, uint64_t address, std::byte* local, size_t size);
   void find_view(const core::RegionRecord& region, View& view);
   void drop_unused_mappings();
 
@@ -114,6 +123,7 @@ class PeerMemory {
 
   const host::LocalSocket& socket_;
   Descriptor arena_;
+  bool may_map_;
   bool is_this_process_;
   Mutex lock_;
   std::map<FileRange, Known> known_;

@@ -20,7 +20,8 @@ constexpr size_t bytes_per_poll = size_t{64} * 1024;
 constexpr size_t links_always_watched = 2;
 constexpr uint32_t polls_between_sweeps = 512;
 
-// How long a stopped peer may hold up the closing of a QP.
+// How long a peer's copy may hold up the engine as a QP stops. The verbs then wait without the
+// lock.
 constexpr Duration patience_with_a_copy = 100ms;
 
 }  // namespace
@@ -43,8 +44,7 @@ class Endpoint final : public Initiator {
   }
 
  private:
-  void on_receive_posted(uint32_t length) override { target_.on_receive_posted(length); }
-  void on_region_changed() override { target_.count_shortest_receive(); }
+  void on_receive_posted() override { target_.on_receive_posted(); }
   void on_modified() override {
     if (qp().current_state() == IBV_QPS_SQE) start_from_oldest();
     target_.on_modified();
@@ -61,7 +61,7 @@ class Endpoint final : public Initiator {
 };
 
 Result<std::unique_ptr<ShmTransport>> ShmTransport::create(core::Device& device) {
-  auto exports = Exports::create(device.settings().shm_tier);
+  auto exports = Exports::create(device);
   if (!exports) return pass_on(exports);
   std::unique_ptr<ShmTransport> transport(new ShmTransport(device, std::move(*exports)));
   device.add(*transport);
@@ -167,20 +167,20 @@ Endpoint* ShmTransport::endpoint_of(core::QueuePair* qp) const {
 
 // Regions
 
-void ShmTransport::add_region(const core::RegionRecord& region,
-                              std::span<const host::MemoryArea> areas) {
-  exports_.add(region, areas, device_.progress().thread_count());
+std::string ShmTransport::fence(memory::MarkPattern pattern) const {
+  const Link* busy = nullptr;
+  for (const auto& link : links_) {
+    if (link->fence(pattern)) busy = link.get();
+  }
+  if (busy == nullptr) return {};
+  return fmt::format("process {} to finish a copy; is it stopped?", busy->peer_pid());
 }
 
-std::string ShmTransport::user_of(uint32_t key) {
+std::string ShmTransport::fence_region(uint32_t key) {
   for (const auto& link : links_) {
-    if (link->peer_is_using_key(key)) {
-      return fmt::format("process {} to finish a copy on the region; is it stopped?",
-                         link->peer_pid());
-    }
     if (link->is_in_use_here()) wait_for_posting_threads(*link);
   }
-  return {};
+  return fence(LaneHold::of_key(key));
 }
 
 // A thread of ours may be landing a Read in the region. It holds its QP's lock until it is done.
@@ -196,21 +196,17 @@ void ShmTransport::wait_for_posting_threads(const Link& link) {
 
 void ShmTransport::remove_region(const core::RegionRecord& region) noexcept {
   if (const auto file = exports_.remove(region)) {
+    const Lock lock(device_.engine_lock());
     for (const auto& link : links_) link->tell_file_gone(*file);
   }
 }
 
 void ShmTransport::quiesce(uint32_t qp_number) {
   drain();
-  Backoff backoff;
-  for (const auto& link : links_) {
-    while (link->peer_is_using_qp(qp_number) && link->state() == Link::State::open &&
-           !link->peer_has_died()) {
-      const Instant now = Clock::now();
-      if (backoff.waited(now) > patience_with_a_copy) return;
-      std::this_thread::sleep_until(backoff.next_look(now));
-      drain();
-    }
+  for (Backoff backoff; !fence_qp(qp_number).empty(); drain()) {
+    const Instant now = Clock::now();
+    if (backoff.waited(now) > patience_with_a_copy) return;
+    std::this_thread::sleep_until(backoff.next_look(now));
   }
 }
 

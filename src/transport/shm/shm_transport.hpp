@@ -22,7 +22,7 @@ class ShmTransport final : public core::Transport, core::Source, Link::Observer 
   static Result<std::unique_ptr<ShmTransport>> create(core::Device& device);
 
   // For the handlers of fork. Null if no page is ever moved.
-  PageSharing* page_sharing() const { return exports_.sharing(); }
+  memory::PageSharing* page_sharing() const { return exports_.sharing(); }
   // After a QP has closed its record.
   void quiesce(uint32_t qp_number);
 
@@ -47,10 +47,13 @@ class ShmTransport final : public core::Transport, core::Source, Link::Observer 
   void leave_group(const host::IpAddress& group) noexcept override;
   bool is_joining() const override;
   Sent send_to_group(core::QueuePair& qp, core::SendRequest& request) override;
-  void add_region(const core::RegionRecord& region,
-                  std::span<const host::MemoryArea> areas) override;
-  std::string user_of(uint32_t key) override;
+  void add_region(const core::RegionRecord& region, std::span<const host::MemoryArea> areas,
+                  const std::optional<memory::SharedRange>& shared) override {
+    exports_.add(region, areas, shared);
+  }
   void remove_region(const core::RegionRecord& region) noexcept override;
+  std::string fence_region(uint32_t key) override;
+  std::string fence_qp(uint32_t number) override { return fence(LaneHold::of_qp(number)); }
 
   bool poll() override;
   void drain() override;
@@ -71,6 +74,7 @@ class ShmTransport final : public core::Transport, core::Source, Link::Observer 
   void set_route(host::SlotNumber slot, std::shared_ptr<Link> link);
   Sent push_datagram(Link& link, core::QueuePair& qp, const core::SendRequest& request);
 
+  std::string fence(memory::MarkPattern pattern) const;
   void wait_for_posting_threads(const Link& link);
 
   void watch(Link& link);

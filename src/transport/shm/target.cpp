@@ -1,5 +1,7 @@
 #include "transport/shm/target.hpp"
 
+#include "memory/region_access.hpp"
+
 namespace farwire::shm {
 namespace {
 
@@ -48,13 +50,15 @@ Target::Target(core::QueuePair& qp, Presence& presence)
   record_.first_psn = qp.attributes().rq_psn;
 }
 
-void Target::count_shortest_receive() {
+[[gnu::noinline]] void Target::count_shortest_receive() {
+  withdrawals_ = qp_.keys().withdrawals();
   const core::ReceiveQueue& receives = qp_.receives();
   credits_.shortest = UINT32_MAX;
   for (uint32_t position = receives.head(); position != receives.tail(); ++position) {
-    credits_.shortest = std::min(credits_.shortest, qp_.usable_length(receives.at(position)));
+    credits_.shortest = std::min(credits_.shortest, usable_length(receives.at(position)));
   }
   record_.credits = credits_;
+  record_.withdrawals = withdrawals_;
 }
 
 void Target::on_modified() {
@@ -155,41 +159,59 @@ Target::Outcome Target::execute(Link& link, const Header& header, std::span<cons
 }
 
 Target::Outcome Target::fetch_send(Link& link, const Header& header, const Range& source) {
-  core::Responder& responder = qp_.responder();
   const uint64_t end = std::max<uint64_t>(header.length, uint64_t{received_} + source.length);
-  if (const Outcome refusal = outcome_of(responder.claim_receive(end))) return refusal;
+  if (const Outcome refusal = outcome_of(qp_.responder().claim_receive(end))) return refusal;
+  for (;;) {
+    const LaneHold hold = link.hold_lane(header.from_qp, source.key);
+    if (const auto outcome = fetch_in_lane(link, hold.lane(), header, source)) return *outcome;
+    hold.lane().clear_cancellation();
+    forget_view();
+  }
+}
 
+// Empty if the sender has cancelled it.
+std::optional<Target::Outcome> Target::fetch_in_lane(Link& link, memory::Lane& lane,
+                                                     const Header& header, const Range& source) {
   PeerMemory& peer = link.peer();
-  const Link::Lane lane(link, header.from_qp, source.key);
+  const core::Buffers buffers = qp_.responder().receive_buffers();
   // A sender that has flushed the request has been told that its buffer is free.
   const QpRecord& sender = peer.presence().qps[host::within_slot(header.from_qp)];
-  const core::RegionRecord* region = sender.status.load() != QpRecord::open_in(header.from_epoch)
-                                         ? nullptr
-                                         : peer.keys().find(source.key, sender.domain, source.iova,
-                                                            source.length, core::Right::local_read);
-  if (region == nullptr) return Refusal{Reason::bad_source};
-
+  if (sender.status.load() != QpRecord::open_in(header.from_epoch)) {
+    return Refusal{Reason::bad_source};
+  }
+  const core::RegionRecord* region =
+      peer.keys().find(source.key, sender.domain, source.iova, source.length,
+                       core::Right::local_read, core::Mover::kernel);
+  // The sender finds out whether its key has gone, or only some of its pages.
+  if (region == nullptr) return Refusal{Reason::unreachable};
   peer.look_at(*region, view_);
   uint64_t address = region->address_of(source.iova);
-  path_ = peer.tier_for(view_, address, source.length).value_or(host::Path::ring);
+  if (lane.is_cancelled()) return std::nullopt;
+
   auto moved = PeerMemory::Moved::yes;
-  busy_.store(true, std::memory_order_relaxed);
   const auto fetch = [&](std::byte* to, uint32_t size) {
-    moved = peer.read(view_, std::exchange(address, address + size), to, size);
+    // Within a process, the view is the sender's own memory.
+    const memory::AccessGuard guard;
+    const View& view = region->is_intact() ? view_ : View::none;
+    moved = peer.read(lane, view, std::exchange(address, address + size), to, size);
     return moved == PeerMemory::Moved::yes;
   };
-  const core::Buffers buffers = responder.receive_buffers();
+  path_ = peer.tier_for(view_, address, source.length).value_or(host::Path::ring);
+  busy_.store(true, std::memory_order_relaxed);
+  const bool is_direct = buffers.are_open_to(core::Mover::processor);
   const bool is_placed =
-      buffers.is_on_demand()
-          ? scatter_in_pieces(buffers, received_, source.length, fetch)
-          : buffers.for_each(received_, source.length, core::Right::local_write, fetch);
+      is_direct ? buffers.for_each(received_, source.length, core::Right::local_write, fetch)
+                : scatter_in_pieces(buffers, received_, source.length, fetch);
   busy_.store(false, std::memory_order_relaxed);
-
   if (is_placed) {
     received_ += source.length;
+    return Outcome();
+  }
+  // Without a cause, the receive's memory has only just begun to change.
+  if (moved == PeerMemory::Moved::cancelled || (moved == PeerMemory::Moved::yes && is_direct)) {
     return std::nullopt;
   }
-  if (moved == PeerMemory::Moved::yes) return outcome_of(responder.fail_receive());
+  if (moved == PeerMemory::Moved::yes) return outcome_of(qp_.responder().fail_receive());
   if (moved == PeerMemory::Moved::fault) return Refusal{Reason::bad_source};
   link.publish_abilities();
   return Refusal{Reason::unreachable};
@@ -211,13 +233,18 @@ Target::Outcome Target::read(Link& link, const Header& header, const Range& rest
   if (verdict != Verdict::accepted) return outcome_of(verdict);
   Header answer = header.reply(Kind::fetched, header.sequence);
   answer.length = header.immediate;
-  if (source.is_on_demand) return read_on_demand(link, answer, source, header.length);
-  link.reply(answer, {source.memory, header.length});
-  return std::nullopt;
+  if (link.try_reply_with(answer, header.length, [&](std::byte* body) {
+        return header.length == 0 ||
+               memory::copy_from_region(*source.region, body, source.memory, header.length);
+      })) {
+    return std::nullopt;
+  }
+  return read_aside(link, answer, source, header.length);
 }
 
-[[gnu::noinline]] Target::Outcome Target::read_on_demand(Link& link, const Header& answer,
-                                                         core::Reached source, uint32_t size) {
+// For a reply that has to wait for room, or a read that fails.
+[[gnu::noinline]] Target::Outcome Target::read_aside(Link& link, const Header& answer,
+                                                     core::Reached source, uint32_t size) {
   std::array<std::byte, ring_piece> piece;
   const Verdict verdict = qp_.responder().read(source, {piece.data(), size});
   if (verdict == Verdict::accepted) link.reply(answer, {piece.data(), size});

@@ -19,13 +19,16 @@ class Target {
 
   Epoch epoch() const { return epoch_; }
   void on_modified();
-  void on_receive_posted(uint32_t usable_length) {
-    const bool is_alone = qp_.receives().size() == 1;
+  void on_receive_posted() {
+    const core::ReceiveQueue& receives = qp_.receives();
+    const uint32_t length = usable_length(receives.at(receives.tail() - 1));
     credits_ = {credits_.posted + 1,
-                is_alone ? usable_length : std::min(credits_.shortest, usable_length)};
+                receives.size() == 1 ? length : std::min(credits_.shortest, length)};
+    if (qp_.keys().withdrawals() != withdrawals_) [[unlikely]] {
+      return count_shortest_receive();
+    }
     record_.credits.store(credits_, std::memory_order_release);
   }
-  void count_shortest_receive();
   // Tells the peer to start nothing more. It needs only the engine lock.
   void close() { record_.status.store(static_cast<uint16_t>(epoch_)); }
 
@@ -36,15 +39,25 @@ class Target {
  private:
   using Outcome = std::optional<Refusal>;  // Empty for a request that was executed.
 
+  // 0 for a receive that may fail, which a sender must then hear of.
+  uint32_t usable_length(const core::ReceiveRequest& receive) const {
+    for (const ibv_sge& segment : receive.segments()) {
+      if (!qp_.keys().vouch_for(segment, qp_.domain())) return 0;
+    }
+    return receive.length;
+  }
+  void count_shortest_receive();
   void take_request(Link& link, const Header& header, std::span<const std::byte> body);
   void note_executed(Link& link, const Header& header, bool used_receive);
   core::Arrival arrival_of(const Header& header, host::Path path) const;
   Outcome take_send(const Header& header, std::span<const std::byte> payload);
   Outcome execute(Link& link, const Header& header, std::span<const std::byte> body);
   Outcome fetch_send(Link& link, const Header& header, const Range& source);
+  std::optional<Outcome> fetch_in_lane(Link& link, memory::Lane& lane, const Header& header,
+                                       const Range& source);
   Outcome write(const Header& header, const Range& rest, std::span<const std::byte> payload);
   Outcome read(Link& link, const Header& header, const Range& rest);
-  Outcome read_on_demand(Link& link, const Header& answer, core::Reached source, uint32_t size);
+  Outcome read_aside(Link& link, const Header& answer, core::Reached source, uint32_t size);
   Outcome atomic(Link& link, const Header& header, const Range& word,
                  core::AtomicOperands operands);
 
@@ -54,6 +67,7 @@ class Target {
   Epoch epoch_;
   uint16_t lid_;
   QpRecord::Credits credits_{};
+  uint32_t withdrawals_ = 0;  // When the receives were last counted.
   QpRecord::Executed executed_{};
   uint32_t received_ = 0;  // Of the Send that is arriving.
   host::Path path_ = host::Path::ring;

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "core/device_clock.hpp"
-#include "core/key_table.hpp"
+#include "core/keys.hpp"
 #include "core/qp_state.hpp"
 
 namespace farwire::core {

@@ -1,4 +1,4 @@
-#include "transport/shm/pages/coverage.hpp"
+#include "memory/pages/coverage.hpp"
 
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/time.hpp"
-#include "transport/shm/pages/time_budget.hpp"
+#include "memory/time_budget.hpp"
 
 namespace farwire::shm {
 namespace {

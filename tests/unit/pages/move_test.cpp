@@ -12,8 +12,8 @@
 #include <cstdlib>
 #include <vector>
 
+#include "memory/pages/arena.hpp"
 #include "support.hpp"
-#include "transport/shm/pages/arena.hpp"
 
 namespace farwire::test {
 namespace {

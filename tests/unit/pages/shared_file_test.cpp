@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "memory/shared_files.hpp"
 #include "support.hpp"
-#include "transport/shm/pages/shared_files.hpp"
 
 namespace farwire::test {
 namespace {

@@ -16,7 +16,7 @@
 #include <vector>
 
 #include "base/time.hpp"
-#include "transport/shm/pages/proc_files.hpp"
+#include "memory/proc_files.hpp"
 
 namespace farwire::test {
 

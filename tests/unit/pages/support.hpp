@@ -14,7 +14,7 @@
 
 #include "base/mapping.hpp"
 #include "emulator.hpp"
-#include "transport/shm/pages/page_sharing.hpp"
+#include "memory/pages/page_sharing.hpp"
 
 #define NEEDS_MOVING() SKIP_UNDER_QEMU("does not tell where stacks are, so no page is moved")
 #define NEEDS_SECCOMP() SKIP_UNDER_QEMU("has no seccomp")

@@ -34,10 +34,6 @@ class IdleTransport final : public core::Transport {
                      bool /*engine_locked*/) override {
     return Sent::lost;
   }
-  void add_region(const core::RegionRecord& /*region*/,
-                  std::span<const host::MemoryArea> /*areas*/) override {}
-  std::string user_of(uint32_t /*key*/) override { return {}; }
-  void remove_region(const core::RegionRecord& /*region*/) noexcept override {}
 };
 
 // Like any device, it lasts as long as the process.

@@ -1,0 +1,108 @@
+#include "memory/lanes.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <memory>
+#include <string_view>
+
+#include "base/mutex.hpp"
+
+namespace farwire::memory {
+namespace {
+
+struct Peers {
+  Mutex lock;
+  PeerLanes* first = nullptr;
+};
+constinit Peers peers;
+
+using ShortText = std::array<char, 96>;
+
+// The start of a file under /proc/PID/task/TID. Empty if it cannot be read.
+std::string_view read_thread_file(pid_t process, pid_t thread, const char* name, ShortText& text) {
+  *fmt::format_to(text.data(), "/proc/{}/task/{}/{}", process, thread, name) = '\0';
+  const long file = syscall(SYS_openat, AT_FDCWD, text.data(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return {};
+  const long size = syscall(SYS_read, file, text.data(), text.size());
+  syscall(SYS_close, file);
+  return {text.data(), static_cast<size_t>(std::max(size, 0L))};
+}
+
+// A thread stops, freezes or runs a signal handler only between system calls. Within a
+// cross-memory call it runs, or sleeps for a page.
+bool may_be_in_call(pid_t process, pid_t thread) {
+  ShortText text;
+  const std::string_view status = read_thread_file(process, thread, "stat", text);
+  const size_t name_end = status.rfind(") ");
+  if (name_end == std::string_view::npos || name_end + 2 >= status.size()) {
+    return syscall(SYS_tgkill, process, thread, 0) == 0 || errno != ESRCH;
+  }
+  const auto sleeps_in = [&](std::string_view function) {
+    return read_thread_file(process, thread, "wchan", text).find(function) != std::string::npos;
+  };
+  switch (status[name_end + 2]) {
+    case 'R': return true;
+    case 'D': return !sleeps_in("refrigerator");  // The freezer of cgroup v1.
+    case 'S': return sleeps_in("handle_userfault");
+    default: return false;
+  }
+}
+
+}  // namespace
+
+PeerLanes::PeerLanes(std::span<Lane> lanes, pid_t peer) : lanes_(lanes), peer_(peer) {
+  const Lock lock(peers.lock);
+  next_ = std::exchange(peers.first, this);
+}
+
+PeerLanes::~PeerLanes() {
+  const Lock lock(peers.lock);
+  PeerLanes** place = &peers.first;
+  while (*place != this) place = &(*place)->next_;
+  *place = next_;
+}
+
+bool PeerLanes::can_supervise(pid_t peer) {
+  // /proc may be that of another PID namespace.
+  ShortText self{};
+  syscall(SYS_readlinkat, AT_FDCWD, "/proc/self", self.data(), self.size() - 1);
+  return peer != 0 && self.data() == fmt::to_string(getpid()) &&
+         access(fmt::format("/proc/{}/stat", peer).c_str(), R_OK) == 0;
+}
+
+void PeerLanes::cancel(MarkPattern pattern) const {
+  for (Lane& lane : lanes_) {
+    if (pattern.matches(lane.mark.load())) lane.first_length().fetch_or(Lane::cancelled);
+  }
+}
+
+bool PeerLanes::has_call_in_kernel(MarkPattern pattern) const {
+  return std::ranges::any_of(lanes_, [&](Lane& lane) {
+    return pattern.matches(lane.mark.load()) && lane.first_length().load() > Lane::cancelled &&
+           may_be_in_call(peer_, lane.thread.load());
+  });
+}
+
+void PeerLanes::interrupt_all() {
+  constexpr MarkPattern any{0, 0};
+  std::unique_lock lock(peers.lock);
+  for (const PeerLanes* peer = peers.first; peer != nullptr; peer = peer->next_) peer->cancel(any);
+  for (const PeerLanes* peer = peers.first; peer != nullptr;) {
+    if (!peer->has_call_in_kernel(any)) {
+      peer = peer->next_;
+      continue;
+    }
+    lock.unlock();
+    nap();
+    lock.lock();
+    peer = peers.first;
+  }
+}
+
+void PeerLanes::reset_after_fork() { std::construct_at(&peers); }
+
+}  // namespace farwire::memory
