@@ -26,6 +26,8 @@ Descriptor take_over_signals() {
   return made;
 }
 
+std::string_view host_of(std::string_view peer) { return peer.substr(0, peer.rfind(':')); }
+
 class Gateway {
  public:
   Gateway(const Settings& settings, Log::Sink sink)
@@ -69,7 +71,7 @@ void Gateway::run() {
                    address_text(settings.listen_host, listener_.port()), subnets, server_.name());
   Client& probe = clients_.emplace_back();
   probe.thread = std::jthread([this, &probe] {
-    server_.connect();  // So that the log tells of a wrong address before any client comes.
+    server_.connect({});  // So that the log tells of a wrong address before any client comes.
     probe.has_left = true;
   });
 
@@ -102,7 +104,7 @@ void Gateway::admit(RawRequest request) {
     ++service_.counters.refused;
     service_.log.mention("{} is refused: {}", name, cause);
   };
-  const auto host = Subnet::parse(name.substr(0, name.rfind(':')));
+  const auto host = Subnet::parse(host_of(name));
   const auto admits = [&](const Subnet& subnet) { return host && subnet.contains(*host); };
   if (std::ranges::none_of(service_.settings.allowed, admits))
     return refuse("--allow does not name it");
@@ -129,7 +131,7 @@ void Gateway::admit(RawRequest request) {
 void Gateway::serve(RawRequest request, const std::string& name) {
   std::string cause;
   try {
-    Descriptor socket = server_.connect();
+    Descriptor socket = server_.connect(host_of(name));
     if (!socket) return void(++service_.counters.refused);
     cause = Session(service_, std::move(request), std::move(socket)).run();
   } catch (const Error& error) {

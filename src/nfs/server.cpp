@@ -34,16 +34,37 @@ Descriptor open_socket(int family) {
   return made;
 }
 
-// From the range that Linux's client uses.
-void bind_reserved_port(const Descriptor& socket, int family) {
-  for (uint16_t port = 1023; port >= 665; --port) {
+struct PortRange {
+  size_t first, count;
+};
+// Those that Linux's client uses, and those that are ephemeral both for IANA and for Linux.
+constexpr PortRange reserved_ports{665, 359}, ordinary_ports{49152, 11848};
+
+// A server knows a repeated call by its source port, and does not execute it twice. So the search
+// begins at a place that follows from the client's address, whichever gateway process makes it.
+bool bind_port(const Descriptor& socket, int family, PortRange range, std::string_view client,
+               uint16_t server_port) {
+  const size_t start = std::hash<std::string_view>()(client) % range.count;
+  for (size_t step = 0; step < range.count; ++step) {
+    const auto port = static_cast<uint16_t>(range.first + (start + step) % range.count);
+    if (port == server_port) continue;  // The socket could connect to itself.
     // The port lies in the same place for IPv4, and zeros are the wildcard of both.
     const sockaddr_in6 any{static_cast<sa_family_t>(family), htons(port)};
-    if (bind(socket.get(), reinterpret_cast<const sockaddr*>(&any), sizeof any) == 0) return;
+    if (bind(socket.get(), reinterpret_cast<const sockaddr*>(&any), sizeof any) == 0) return true;
     if (errno != EADDRINUSE) break;
   }
-  throw OwnFailure(errno, errno == EACCES ? "--reserved-port needs CAP_NET_BIND_SERVICE"
-                                          : "no reserved port is free");
+  return false;
+}
+
+Descriptor open_bound_socket(int family, const Settings& settings, std::string_view client) {
+  Descriptor socket = open_socket(family);
+  const PortRange range = settings.uses_reserved_port ? reserved_ports : ordinary_ports;
+  if (!bind_port(socket, family, range, client, settings.server_port) &&
+      settings.uses_reserved_port) {
+    throw OwnFailure(errno, errno == EACCES ? "--reserved-port needs CAP_NET_BIND_SERVICE"
+                                            : "no reserved port is free");
+  }
+  return socket;
 }
 
 }  // namespace
@@ -52,7 +73,7 @@ Server::Server(Service& service)
     : service_(service),
       name_(address_text(service.settings.server_host, service.settings.server_port)) {
   look_up();
-  if (service.settings.uses_reserved_port) bind_reserved_port(open_socket(AF_INET), AF_INET);
+  if (service.settings.uses_reserved_port) open_bound_socket(AF_INET, service.settings, {});
 }
 
 Server::Addresses Server::look_up() const {
@@ -67,10 +88,9 @@ Server::Addresses Server::look_up() const {
   return {list, freeaddrinfo};
 }
 
-Descriptor Server::connect_to(const addrinfo& address) const {
+Descriptor Server::connect_to(const addrinfo& address, std::string_view client) const {
   constexpr int patience_milliseconds = 5000;
-  Descriptor socket = open_socket(address.ai_family);
-  if (service_.settings.uses_reserved_port) bind_reserved_port(socket, address.ai_family);
+  Descriptor socket = open_bound_socket(address.ai_family, service_.settings, client);
   if (::connect(socket.get(), address.ai_addr, address.ai_addrlen) != 0 && errno != EINPROGRESS) {
     throw_errno(errno);
   }
@@ -83,13 +103,13 @@ Descriptor Server::connect_to(const addrinfo& address) const {
   return socket;
 }
 
-Descriptor Server::connect() {
+Descriptor Server::connect(std::string_view client) {
   Descriptor socket;
   try {
     const Addresses addresses = look_up();
     for (const addrinfo* address = addresses.get(); !socket; address = address->ai_next) {
       try {
-        socket = connect_to(*address);
+        socket = connect_to(*address, client);
       } catch (const std::system_error&) {
         if (address->ai_next == nullptr) throw;
       }

@@ -14,15 +14,16 @@ class Server {
   // Throws if the name is unknown, or if a reserved port is wanted and forbidden.
   explicit Server(Service& service);
 
-  // Waits up to five seconds for each address. Empty on failure.
-  Descriptor connect();
+  // Waits up to five seconds for each address. Empty on failure. `client` is the address of the
+  // host whose calls it will carry.
+  Descriptor connect(std::string_view client);
   const std::string& name() const { return name_; }
 
  private:
   using Addresses = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
 
   Addresses look_up() const;
-  Descriptor connect_to(const addrinfo& address) const;
+  Descriptor connect_to(const addrinfo& address, std::string_view client) const;
 
   Service& service_;
   std::string name_;

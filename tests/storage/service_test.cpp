@@ -160,13 +160,32 @@ TEST(Service, ClientsOnIpv6AreAdmittedByTheirOwnSubnets) {
   Rig({}, "[::1]").connect().expect_to_work();
 }
 
+uint16_t source_port(const Rig::Path& path) {
+  sockaddr_in source{};
+  socklen_t size = sizeof source;
+  getpeername(path.server.descriptor(), reinterpret_cast<sockaddr*>(&source), &size);
+  return ntohs(source.sin_port);
+}
+
 TEST(Service, AReservedPortIsUsedOnRequest) {
   if (geteuid() != 0) GTEST_SKIP() << "only root may bind one";
   Rig rig({"--reserved-port"});
-  sockaddr_in source{};
-  socklen_t size = sizeof source;
-  getpeername(rig.connect().server.descriptor(), reinterpret_cast<sockaddr*>(&source), &size);
-  EXPECT_TRUE(ntohs(source.sin_port) >= 665 && ntohs(source.sin_port) < 1024);
+  const uint16_t port = source_port(rig.connect());
+  EXPECT_TRUE(port >= 665 && port < 1024) << port;
+}
+
+TEST(Service, AClientThatReturnsReachesTheServerFromItsOldPort) {
+  uint16_t port = 0;
+  {
+    Rig rig;
+    auto first = rig.connect(), second = rig.connect();
+    port = source_port(first);
+    EXPECT_NE(source_port(second), port);
+    first.client.reset();
+    await([&] { return rig.counter("clients") == 1; });
+    EXPECT_EQ(source_port(rig.connect()), port);
+  }
+  EXPECT_EQ(source_port(Rig().connect()), port) << "through a new gateway too";
 }
 
 TEST(Service, SigtermLetsTheCallsInFlightFinish) {
