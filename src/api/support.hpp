@@ -1,7 +1,7 @@
 // What the API's sources share. They may not use the engine's own base layer.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <atomic>
 #include <bit>
@@ -44,17 +44,27 @@ bool wait_until(std::condition_variable& changed, std::unique_lock<std::mutex>& 
   return true;
 }
 
+// fmt 9 has only the conversion, and fmt 12 deprecates it.
+template <class Format>
+fmt::string_view pattern_of(const Format& format) {
+  if constexpr (requires { format.get(); }) {
+    return format.get();
+  } else {
+    return format;
+  }
+}
+
 [[gnu::cold]] Error make_error(Errc code, fmt::string_view format, fmt::format_args arguments);
 
 // The text is made printable, since parts of it come from users and peers.
 template <class... Args>
 Error error_of(Errc code, fmt::format_string<Args...> format, Args&&... arguments) {
-  return make_error(code, format, fmt::make_format_args(arguments...));
+  return make_error(code, pattern_of(format), fmt::make_format_args(arguments...));
 }
 template <class... Args>
 [[noreturn, gnu::cold]] void fail(Errc code, fmt::format_string<Args...> format,
                                   Args&&... arguments) {
-  throw make_error(code, format, fmt::make_format_args(arguments...));
+  throw make_error(code, pattern_of(format), fmt::make_format_args(arguments...));
 }
 // For the call that has just set errno.
 [[noreturn, gnu::cold]] void fail_errno(std::string_view action);

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <fmt/core.h>
-
 #include <cerrno>
 #include <string>
 #include <string_view>
 #include <tl/expected.hpp>
 #include <utility>
+
+#include "base/format.hpp"
 
 namespace farwire {
 
@@ -25,7 +25,7 @@ using Failure = tl::unexpected<Error>;
 
 template <class... Args>
 [[nodiscard]] Failure fail(int code, fmt::format_string<Args...> format, Args&&... arguments) {
-  return make_failure(code, format, fmt::make_format_args(arguments...));
+  return make_failure(code, pattern_of(format), fmt::make_format_args(arguments...));
 }
 
 // For a failure that a correct program can meet, which is therefore not explained unasked.

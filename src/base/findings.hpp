@@ -1,11 +1,11 @@
 #pragma once
 
-#include <fmt/core.h>
-
 #include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "base/format.hpp"
 
 // What farwire has to say about a program's mistakes. Each finding is printed, and is written to
 // the launcher's journal if there is one.
@@ -45,14 +45,14 @@ void record(const Finding& finding) noexcept;
 template <class... Args>
 void explain(std::string_view kind, fmt::format_string<Args...> format,
              Args&&... arguments) noexcept {
-  record(kind, false, format, fmt::make_format_args(arguments...));
+  record(kind, false, pattern_of(format), fmt::make_format_args(arguments...));
 }
 
 // For the call that this thread is in. Under --check it gets that call's stack.
 template <class... Args>
 void explain_call(std::string_view kind, fmt::format_string<Args...> format,
                   Args&&... arguments) noexcept {
-  record(kind, true, format, fmt::make_format_args(arguments...));
+  record(kind, true, pattern_of(format), fmt::make_format_args(arguments...));
 }
 
 }  // namespace farwire

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <fmt/core.h>
-
 #include <span>
 #include <string>
 #include <string_view>
+
+#include "base/format.hpp"
 
 namespace farwire {
 
@@ -27,7 +27,7 @@ void warn_from_handler(std::string_view line) noexcept;
 // Prints one line on standard error, made printable. A burst of lines is cut short.
 template <class... Args>
 void warn(fmt::format_string<Args...> format, Args&&... arguments) noexcept {
-  write_warning(format, fmt::make_format_args(arguments...));
+  write_warning(pattern_of(format), fmt::make_format_args(arguments...));
 }
 
 }  // namespace farwire

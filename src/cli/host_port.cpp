@@ -1,6 +1,6 @@
 #include "cli/host_port.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <stdexcept>
 

@@ -1,6 +1,6 @@
 #include "nfs/counters.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 

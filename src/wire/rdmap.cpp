@@ -1,6 +1,6 @@
 #include "wire/rdmap.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "wire/fields.hpp"
 
