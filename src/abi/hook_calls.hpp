@@ -7,4 +7,7 @@ extern "C" {
 // of a fork or a vfork. After the first, the process must end.
 [[gnu::visibility("default")]] void farwire_before_exit();
 [[gnu::visibility("default")]] void farwire_before_exec();
+
+// The lowest descriptor from `first` to `last` that is the engine's own, or -1. As safe as those.
+[[gnu::visibility("default")]] int farwire_first_own_descriptor(unsigned first, unsigned last);
 }

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <bit>
@@ -45,6 +46,17 @@ Result<Descriptor> Descriptor::from(int fd, std::string_view action) {
 }
 
 void Descriptor::keep_across_fork() const { track(fd_, false); }
+
+int Descriptor::first_hidden(unsigned first, unsigned last) {
+  last = std::min<unsigned>(last, tracked_limit - 1);
+  for (unsigned fd = first; fd <= last; fd = (fd | 63) + 1) {
+    if (const uint64_t bits = owned[fd / 64] >> fd % 64; bits != 0) {
+      fd += std::countr_zero(bits);
+      return fd <= last ? static_cast<int>(fd) : -1;
+    }
+  }
+  return -1;
+}
 
 void Descriptor::close_all_after_fork() {
   for (size_t word = 0; word < owned.size(); ++word) {

@@ -28,6 +28,10 @@ class Descriptor {
   // Exempts a descriptor that the program knows about from close_all_after_fork().
   void keep_across_fork() const;
 
+  // The lowest descriptor from `first` to `last` that has an owner and that the program does not
+  // know about, or -1. Safe in a signal handler.
+  static int first_hidden(unsigned first, unsigned last);
+
   // For the child of a fork, whose copies would hide the parent's death from its peers. The child
   // must never use or destroy the Descriptor objects that it inherited.
   static void close_all_after_fork();

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <cstring>
 #include <thread>
 
 #include "base/cancellation.hpp"
@@ -21,6 +22,7 @@ bool latest_is_ours = false;
 // No fork handler runs in the child of a vfork or a _Fork, so only its pid tells it from its
 // parent.
 std::atomic<pid_t> latest_owner{0};
+std::atomic<int> settling_threads{0};
 std::atomic<bool> verbose{false};
 std::atomic<inspect::Inspector*> own_inspector{nullptr};
 
@@ -40,11 +42,44 @@ void set_text(char (&field)[Size], const std::string& text) {  // NOLINT(moderni
   text.copy(field, Size - 1);
 }
 
+// It outlasts every engine, as lists of devices do. With the creation lock held.
+ibv_device* handle_for(const Settings& settings) {
+  static ibv_device handle{};
+  const bool is_iwarp = settings.wire == Wire::iwarp;
+  ibv_device wanted{.node_type = is_iwarp ? IBV_NODE_RNIC : IBV_NODE_CA,
+                    .transport_type = is_iwarp ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB};
+  set_text(wanted.name, settings.device_name);
+  set_text(wanted.dev_name, "uverbs0");
+  set_text(wanted.dev_path, "/sys/class/infiniband_verbs/uverbs0");
+  set_text(wanted.ibdev_path, "/sys/class/infiniband/" + settings.device_name);
+  // Other threads may be reading it.
+  if (handle.node_type != wanted.node_type || std::strcmp(handle.name, wanted.name) != 0) {
+    handle = wanted;
+  }
+  return &handle;
+}
+
+Result<Settings> read_settings() {
+  auto settings = Settings::from_environment();
+  if (settings) set_quiet(settings->quiet);
+  return settings;
+}
+
+// Most programs would only report that they found no device.
+Failure no_device(Error error) {
+  warn("there is no device: {}", error.cause);
+  error.is_expected = true;
+  return Failure(std::move(error));
+}
+
 }  // namespace
 
 Engine::Engine(std::unique_ptr<core::Device> device,
                std::unique_ptr<shm::ShmTransport> shared_memory)
-    : device_(std::move(device)), shared_memory_(std::move(shared_memory)), inherited_(latest) {
+    : handle_(handle_for(device->settings())),
+      device_(std::move(device)),
+      shared_memory_(std::move(shared_memory)),
+      inherited_(latest) {
   if (device_->is_iwarp()) {
     iwarp_ = std::make_unique<iwarp::IwarpTransport>(*device_);
   } else if (device_->settings().wire != Wire::shm) {
@@ -52,13 +87,6 @@ Engine::Engine(std::unique_ptr<core::Device> device,
     roce_ = std::make_unique<roce::RoceTransport>(*device_);
   }
   inspector_ = inspect::Inspector::create(*device_, hands());
-  const std::string& name = device_->settings().device_name;
-  handle_.node_type = iwarp_ ? IBV_NODE_RNIC : IBV_NODE_CA;
-  handle_.transport_type = iwarp_ ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB;
-  set_text(handle_.name, name);
-  set_text(handle_.dev_name, "uverbs0");
-  set_text(handle_.dev_path, "/sys/class/infiniband_verbs/uverbs0");
-  set_text(handle_.ibdev_path, "/sys/class/infiniband/" + name);
 }
 
 inspect::Faults::Hands Engine::hands() {
@@ -75,10 +103,7 @@ inspect::Faults::Hands Engine::hands() {
 }
 
 Result<Engine*> Engine::create() {
-  auto device = Settings::from_environment().and_then([](Settings settings) {
-    set_quiet(settings.quiet);
-    return core::Device::create(std::move(settings));
-  });
+  auto device = read_settings().and_then(core::Device::create);
   if (!device) return pass_on(device);
   const Wire wire = (*device)->settings().wire;
   if (wire == Wire::roce || wire == Wire::iwarp) return new Engine(std::move(*device), nullptr);
@@ -87,33 +112,78 @@ Result<Engine*> Engine::create() {
   return new Engine(std::move(*device), std::move(*shared_memory));
 }
 
-Result<Engine*> Engine::get() {
+std::unique_lock<std::mutex> Engine::lock_creation() {
   // Before the lock, which a fork by another thread would otherwise leave held in the child.
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once,
                [] { pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child); });
-  const std::lock_guard lock(creation_lock);
+  return std::unique_lock(creation_lock);
+}
+
+Result<Engine*> Engine::find_or_create() {
   if (latest_is_ours) return latest;
   auto engine = create();
-  if (engine) {
-    latest = *engine;
-    latest_is_ours = true;
-    latest_owner = getpid();
-    verbose = latest->device_->settings().verbose;
-    own_inspector = latest->inspector_.get();
-  } else {
-    // Most programs would only report that they found no device.
-    warn("there is no device: {}", engine.error().cause);
-    engine.error().is_expected = true;
-  }
+  if (!engine) return no_device(engine.error());
+  latest = *engine;
+  latest_is_ours = true;
+  latest_owner = getpid();
+  verbose = latest->device_->settings().verbose;
+  own_inspector = latest->inspector_.get();
   return engine;
 }
+
+// With rdma-core nothing stays open after the last context, and daemons go on to close all of their
+// descriptors. But the progress thread cannot be stopped, the tools and kept counters follow the
+// whole process, and moved pages may still need the handlers of fork.
+void Engine::take_apart_if_unused() {
+  const Settings& settings = latest->device_->settings();
+  if (latest->is_given_out_ || !latest->contexts_.empty() ||
+      latest->device_->progress().thread_count() != 0 || latest->inspector_ ||
+      !settings.counter_folder.empty() || settings.shm_tier == ShmTier::map) {
+    return;
+  }
+  // A thread that is ending the process counts itself first, so one of us sees the other.
+  const pid_t owner = latest_owner.exchange(0);
+  if (settling_threads != 0) {
+    latest_owner = owner;
+    return;
+  }
+  latest_is_ours = false;
+  delete std::exchange(latest, latest->inherited_);
+}
+
+Result<Engine*> Engine::get() {
+  const auto lock = lock_creation();
+  auto engine = find_or_create();
+  if (engine) latest->is_given_out_ = true;
+  return engine;
+}
+
+Result<ibv_device*> Engine::handle() {
+  const auto lock = lock_creation();
+  if (latest_is_ours) return handle_for(latest->device_->settings());
+  const auto settings = read_settings();
+  const auto identity = settings.and_then(host::PortIdentity::read);
+  if (!identity) return no_device(identity.error());
+  return handle_for(*settings);
+}
+
+Result<uint64_t> Engine::guid() {
+  const auto lock = lock_creation();
+  if (latest_is_ours) return latest->device_->identity().guid;
+  return read_settings().and_then(host::PortIdentity::read).map([](const auto& identity) {
+    return identity.guid;
+  });
+}
+
+bool Engine::is_of_this_process() { return latest_owner != 0 && latest_owner == getpid(); }
 
 bool Engine::is_verbose() { return verbose; }
 
 Result<> Engine::admit_call(const char* verb) {
   // The call that would start the engine counts too.
-  if (own_inspector == nullptr && std::string_view(verb).starts_with("rdma_create_") &&
+  const std::string_view name = verb;
+  if (own_inspector == nullptr && (name.starts_with("rdma_create_") || name == "ibv_open_device") &&
       std::getenv("FARWIRE_FAULT") != nullptr) {
     if (auto engine = get(); !engine) return pass_on(engine);
   }
@@ -128,27 +198,38 @@ void Engine::at_unload() {
 }
 
 Result<core::Context*> Engine::open_context(FillTables fill_tables) {
-  const Lock lock(device_->engine_lock());
-  return open_context_locked(fill_tables);
+  const auto creation = lock_creation();
+  if (auto engine = find_or_create(); !engine) return pass_on(engine);
+  auto context = [&] {
+    const Lock lock(latest->device_->engine_lock());
+    return latest->open_context_locked(fill_tables);
+  }();
+  if (!context) take_apart_if_unused();
+  return context;
 }
 
 Result<core::Context*> Engine::open_context_locked(FillTables fill_tables) {
   auto context = core::Context::open(*device_);
   if (!context) return pass_on(context);
-  (*context)->context.device = &handle_;
+  (*context)->context.device = handle_;
   fill_tables(**context);
   return contexts_.emplace_back(std::move(*context)).get();
 }
 
 void Engine::close_context(core::Context& context) {
+  Engine& engine = *latest;  // It stays while it has a context.
   {
     // Some programs close the context that rdma_cm gave them, which its other ids still use.
-    const Lock lock(device_->engine_lock());
-    if (manager_ && &manager_->context() == &context) return;
+    const Lock lock(engine.device_->engine_lock());
+    if (engine.manager_ && &engine.manager_->context() == &context) return;
   }
   context.destroy_all();
-  const Lock lock(device_->engine_lock());
-  std::erase_if(contexts_, [&](const auto& known) { return known.get() == &context; });
+  const auto creation = lock_creation();
+  {
+    const Lock lock(engine.device_->engine_lock());
+    std::erase_if(engine.contexts_, [&](const auto& known) { return known.get() == &context; });
+  }
+  take_apart_if_unused();
 }
 
 Result<cm::Manager*> Engine::connection_manager(FillTables fill_tables) {
@@ -173,7 +254,12 @@ memory::PageSharing* Engine::page_sharing() {
 // A program may end as soon as it has seen a Write in its memory, or a completion. Says whether the
 // engine is this process's, and able to work.
 bool Engine::settle_debts(iwarp::Input input) {
-  if (latest_owner == 0 || latest_owner != getpid() || !latest_is_ours) return false;
+  if (!is_of_this_process()) return false;
+  struct Count {
+    Count() { ++settling_threads; }
+    ~Count() { --settling_threads; }
+  } const count;
+  if (latest_owner == 0 || !latest_is_ours) return false;
   const NoCancellation no_cancellation;
   Mutex& engine_lock = latest->device_->engine_lock();
   for (iwarp::Departure departure{.input = input};; std::this_thread::sleep_for(1ms)) {

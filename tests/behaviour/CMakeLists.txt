@@ -19,15 +19,19 @@ add_executable(behaviour
   harness/raw_peer.cpp
   harness/system.cpp
   harness/verbs.cpp
+  all_to_all_test.cpp
   cm_address_test.cpp
   cm_connection_test.cpp
   cm_lifetime_test.cpp
   completion_test.cpp
   device_test.cpp
+  ending_test.cpp
   extended_test.cpp
   fault_test.cpp
   guest_test.cpp
   iwarp_test.cpp
+  mapping_property_test.cpp
+  mapping_test.cpp
   memory_test.cpp
   model_test.cpp
   multicast_test.cpp
@@ -98,6 +102,7 @@ if(NOT FARWIRE_SANITIZE)
   farwire_behaviour_test(hosts hosts)
   farwire_behaviour_test(iwarp-hosts hosts OPTIONS --wire iwarp --iwarp-crc off
     FILTER Write.*:Read.*:Send.*:Ordering.*:CmAddress.*:CmPort.*:CmKilledPeer.*)
+  farwire_behaviour_test(jemalloc loopback FILTER Mapping* ENVIRONMENT LD_PRELOAD=libjemalloc.so.2)
   # The groups that use reliable connections alone. A QP that has closed cannot repeat a lost ACK.
   set(reliable Loss.*:Write.*:Read.*:Atomic.*:Send.*:Ordering.*:PathMtu.Messages*:CmConnect.The*)
   farwire_behaviour_test(lossy lossy ENVIRONMENT BEHAVIOUR_LOSSY=1
@@ -112,7 +117,7 @@ if(NOT FARWIRE_SANITIZE)
   # With what is newer than Linux 4.18 refused. CI runs the groups that reach most of the fallbacks.
   set(old_kernel WRAPPER $<TARGET_FILE:user-old-kernel>)
   farwire_behaviour_test(old-kernel veth ${old_kernel}
-    FILTER Model.*:Tier*:*Withdrawn:CmChannel.*:OnDemand.*)
+    FILTER Model.*:Mapping*:Tier*:*Withdrawn:CmChannel.*:OnDemand.*)
   farwire_behaviour_test(old-kernel-auto veth ${old_kernel} LABEL long)
   farwire_behaviour_test(old-kernel-roce veth ${old_kernel} LABEL long OPTIONS --wire roce)
 

@@ -2,9 +2,12 @@
 
 #include <fcntl.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
+#include <list>
 
 #include "harness/cm.hpp"
 #include "harness/end.hpp"
@@ -84,10 +87,71 @@ TEST(Guest, DescriptorsAreClosedOnExec) {
                 });
 }
 
-std::string text_of(const File& file) {
-  std::string text(page, '\0');
-  text.resize(std::max<ssize_t>(pread(file.fd(), text.data(), text.size(), 0), 0));
-  return text;
+TEST(Guest, ListingTheDevicesLeavesNoDescriptorOpen) {
+  run([] {
+    const auto before = open_descriptors();
+    ibv_device** list = check(ibv_get_device_list(nullptr));
+    EXPECT_STRNE(ibv_get_device_name(list[0]), "");
+    EXPECT_NE(ibv_get_device_guid(list[0]), 0U);
+    ibv_get_device_index(list[0]);
+    EXPECT_EQ(open_descriptors(), before);
+    ibv_free_device_list(list);
+    EXPECT_EQ(open_descriptors(), before);
+  });
+}
+
+TEST(Guest, ClosingADeviceThatHadNoQpLeavesNoDescriptorOpen) {
+  SKIP_IF(on_farwire() && shm_tier() == "map", "pages that were moved keep the engine");
+  const auto look_and_use = [](const Side& side) {
+    return [side](const Link& link) {
+      const auto before = open_descriptors();
+      for (int count = 0; count < 3; ++count) {
+        EXPECT_EQ(port_attributes(Node().context.get()).state, IBV_PORT_ACTIVE);
+        EXPECT_EQ(open_descriptors(), before);
+      }
+      End end(link);
+      side(end);
+      end.sync();
+    };
+  };
+  run(look_and_use(use_region), look_and_use(offer_buffer));
+}
+
+TEST(Guest, ADaemonMayCloseAllDescriptorsAfterClosingTheDevice) {
+  SKIP_IF(sanitized, "sanitizers need descriptors of their own");
+  const auto use_device = [] {
+    const Node node;
+    const Qp qp(node);
+    if (on_iwarp()) return;  // Connecting takes rdma_cm, which keeps its device open.
+    qp.connect(qp.address());
+    qp.complete(Wr::write({node.buffer.sge(0, page)}, node.buffer.remote() + page));
+  };
+  const std::array<void (*)(), 3> sweeps{[] { closefrom(3); },
+                                         [] {
+                                           if (close_range(3, ~0U, 0) != 0)
+                                             closefrom(3);  // Before Linux 5.9.
+                                         },
+                                         [] {
+                                           for (const int fd : added({0, 1, 2}, open_descriptors()))
+                                             close(fd);
+                                         }};
+  for (const auto sweep : sweeps) {
+    run([&] {
+      const int early = dup(STDERR_FILENO);
+      use_device();
+      const int late = fcntl(STDERR_FILENO, F_DUPFD, 100);
+      sweep();
+      EXPECT_EQ(error_of(fcntl(early, F_GETFD)), EBADF);
+      EXPECT_EQ(error_of(fcntl(late, F_GETFD)), EBADF);
+
+      std::list<File> files;
+      for (int count = 0; count < 32; ++count) files.emplace_back(File::Kind::memfd, 0);
+      use_device();
+      Process([&](const Link&) {
+        for (const File& file : files) EXPECT_EQ(lseek(file.fd(), 0, SEEK_END), 0);
+      }).join();
+    });
+  }
 }
 
 TEST(Guest, PrintsNothingWhenAllIsWell) {
@@ -97,7 +161,7 @@ TEST(Guest, PrintsNothingWhenAllIsWell) {
     check(error_of(dup2(output.fd(), STDERR_FILENO)));
     after_traffic([] {}, [] {});
   });
-  EXPECT_EQ(text_of(output), "");
+  EXPECT_EQ(output.text(), "");
 }
 
 TEST(Guest, ADestroyThatWaitsLongSaysWhyOnStandardError) {
@@ -113,8 +177,8 @@ TEST(Guest, ADestroyThatWaitsLongSaysWhyOnStandardError) {
     rdma_cm_event* event = nullptr;
     check(rdma_get_cm_event(cm.channel(), &event));
     const Thread destroyer([&] { id.reset(); });
-    wait_until([&] { return !text_of(errors).empty(); });
-    EXPECT_NE(text_of(errors).find("ack"), std::string::npos) << text_of(errors);
+    wait_until([&] { return !errors.text().empty(); });
+    EXPECT_NE(errors.text().find("ack"), std::string::npos) << errors.text();
     check(rdma_ack_cm_event(event));
   });
 }

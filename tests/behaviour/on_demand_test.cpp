@@ -141,14 +141,15 @@ TEST_F(OnDemand, MissingLocalMemoryIsAProtectionError) {
   }
 }
 
-TEST_F(OnDemand, AReceiveIntoMissingMemoryFailsAtItsOwner) {
+TEST_F(OnDemand, AReceiveIntoMissingMemoryFailsAtBothEnds) {
   for (const size_t size : {page, long_size}) {
-    connected([=](End& a) { a.qp.perform(Wr::send({a.buffer.sge(0, size)})); },
-              [=](End& b) {
-                const Holed region(b, size);
-                b.qp.post_receive({region.sge()});
-                EXPECT_EQ(b.completion().status, IBV_WC_LOC_PROT_ERR);
-              });
+    connected(
+        [=](End& a) { EXPECT_NE(a.qp.perform(Wr::send({a.buffer.sge(0, size)})), IBV_WC_SUCCESS); },
+        [=](End& b) {
+          const Holed region(b, size);
+          b.qp.post_receive({region.sge()});
+          EXPECT_EQ(b.completion().status, IBV_WC_LOC_PROT_ERR);
+        });
   }
 }
 
@@ -171,6 +172,32 @@ TEST_F(OnDemand, AtomicsAgreeWithThoseThroughAnOrdinaryRegion) {
         meet(b.link, other, alias);
         b.sync();
         EXPECT_EQ(load_word(b.buffer.bytes()), 2 * rounds);
+      });
+}
+
+TEST_F(OnDemand, AtomicsAgreeWithTheOwnersProcessor) {
+  FARWIRE_ONLY("it advertises global atomics");
+  constexpr uint64_t rounds = 2000;
+  connected(
+      [](End& a) {
+        const auto word = a.link.hear<Remote>();
+        for (uint64_t round = 0; round < rounds / 20; ++round) {
+          for (int i = 0; i < 20; ++i) a.qp.post(Wr::fetch_add(a.buffer.sge(0, 8), word, 1));
+          for (int i = 0; i < 20; ++i) a.success();
+        }
+        a.sync();
+      },
+      [](End& b) {
+        const Region region(b.pd.get(), page, on_demand);
+        std::atomic_ref word(*reinterpret_cast<uint64_t*>(region.bytes().data()));
+        b.link.tell(region.remote());
+        uint64_t own = 0;
+        spin_until([&] {
+          for (int i = 0; i < 1000; ++i, ++own) ++word;
+          return b.link.has_news();
+        });
+        b.sync();
+        EXPECT_EQ(word, own + rounds);
       });
 }
 

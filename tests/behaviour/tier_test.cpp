@@ -4,6 +4,8 @@
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include <array>
 
@@ -27,10 +29,7 @@ class Tier : public testing::Test {
   static std::string mappable() {
     return shm_tier() == "auto" || shm_tier() == "map" ? "map" : unmapped();
   }
-  // The tier for memory whose moving is safe only on the user's word.
-  static std::string risky() { return shm_tier() == "map" ? "map" : unmapped(); }
-  // A sanitizer replaces glibc's malloc.
-  static std::string ordinary() { return sanitized ? risky() : mappable(); }
+  static std::string ordinary() { return shm_tier() == "map" ? "map" : unmapped(); }
 
   // Writes to the place that the responder names until `tier` carries a whole Write. The first
   // ones may take a slower tier while descriptors are being passed.
@@ -53,12 +52,12 @@ class Tier : public testing::Test {
   }
 };
 
-TEST_F(Tier, OrdinaryMemoryOfASingleThreadedProgramIsMapped) {
+TEST_F(Tier, OrdinaryMemoryIsMappedOnlyOnRequest) {
   connected(is_carried_by(ordinary()), [](End& b) { expose(b, Pages(tier_size).bytes()); });
 }
 
 TEST_F(Tier, AThreadedProgramsMemoryIsMovedOnlyOnRequest) {
-  connected(is_carried_by(risky()), [](End& b) {
+  connected(is_carried_by(ordinary()), [](End& b) {
     const Pages pages(tier_size);
     std::atomic<bool> registered = false;
     // Its stack is likely to end where the pages begin.
@@ -66,7 +65,7 @@ TEST_F(Tier, AThreadedProgramsMemoryIsMovedOnlyOnRequest) {
     bystander.wait_until_asleep();
     const Region region(b.pd.get(), pages.bytes());
     registered = true;
-    EXPECT_EQ(is_shared(pages.bytes().data()), risky() == "map");
+    EXPECT_EQ(is_shared(pages.bytes().data()), ordinary() == "map");
     b.link.tell(region.remote());
     b.sync();
   });
@@ -89,10 +88,42 @@ TEST_F(Tier, AProgramWithLockedPagesKeepsThemLocked) {
   });
 }
 
-TEST_F(Tier, TheProgramsOwnMemfdIsMapped) {
+TEST_F(Tier, ASealedMemfdIsMapped) {
   connected(is_carried_by(mappable()), [](End& b) {
-    const File file(File::Kind::memfd, tier_size);
+    const File file(File::Kind::sealed_memfd, tier_size);
     expose(b, Pages(tier_size, MAP_SHARED, file.fd()).bytes());
+  });
+}
+
+TEST_F(Tier, ASystemVSegmentIsMapped) {
+  connected(is_carried_by(mappable()), [](End& b) { expose(b, attach_segment(tier_size)); });
+}
+
+TEST_F(Tier, AFileThatCanShrinkIsNotMapped) {
+  for (const File::Kind kind : {File::Kind::memfd, File::Kind::temporary}) {
+    connected(is_carried_by(unmapped()), [=](End& b) {
+      const File file(kind, tier_size);
+      expose(b, Pages(tier_size, MAP_SHARED, file.fd()).bytes());
+    });
+  }
+}
+
+TEST_F(Tier, RegisteredMemoryStaysAsItWasMapped) {
+  SKIP_IF(shm_tier() == "map", "the user has asked for pages to be moved");
+  SKIP_IF(sanitized, "a sanitizer does not follow a raw fork");
+  connected(use_region, [](End& b) {
+    offer_buffer(b);
+    const Bytes bytes = b.buffer.bytes();
+    // As with _Fork, no handler runs.
+    const auto child = static_cast<pid_t>(syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0));
+    if (child == 0) {
+      fill(bytes, 1);
+      _exit(0);
+    }
+    EXPECT_EQ(waitpid(child, nullptr, 0), child);
+    EXPECT_TRUE(holds(bytes, 103));
+    check(madvise(bytes.data(), bytes.size(), MADV_DONTNEED));
+    EXPECT_TRUE(is_zero(bytes));
   });
 }
 
@@ -179,20 +210,38 @@ TEST_F(Tier, MovingLosesNoWriteToAnOverlappingRegion) {
       });
 }
 
-TEST_F(Tier, MovingStopsWhenRegionsProveShortLived) {
-  SKIP_IF(shm_tier() != "auto", "the tier is forced");
-  run([] {
-    const Node node;
-    const Pages pages(mib);
-    fill(pages.bytes(), 1);
-    int moved = 0;
-    for (int n = 0; n < 200; ++n) {
-      const Region region(node.pd.get(), pages.bytes());
-      moved += is_shared(pages.bytes().data()) ? 1 : 0;
-    }
-    EXPECT_LT(moved, 100);
-    EXPECT_TRUE(holds(pages.bytes(), 1));
-  });
+// The QP's link to its peer needs descriptors, where an adapter needs none.
+TEST_F(Tier, ASendDoesNotSucceedIfItsReceiverCouldNotLink) {
+  SKIP_IF(sanitized, "sanitizers need descriptors of their own");
+  for (rlim_t spare = 0; spare < 7; ++spare) {
+    SCOPED_TRACE(spare);
+    run(
+        [](const Link& link) {
+          const Node node(impatient);
+          const Qp qp(node);
+          const auto peer = link.exchange(qp.address());
+          if (link.hear<int>() != 0) return;
+          qp.connect(peer);
+          link.tell(qp.perform(Wr::send({node.buffer.sge(0, 8)})));
+          link.sync();
+        },
+        [=](const Link& link) {
+          const Node node;
+          const Qp qp(node);
+          const auto peer = link.exchange(qp.address());
+          qp.connect(peer, IBV_QPS_INIT);
+          qp.post_receive({node.buffer.sge()});
+          const Limit limit(RLIMIT_NOFILE, open_descriptors().back() + 1 + spare);
+          std::vector<int> fillers{dup(0)};
+          while (fillers.back() >= 0) fillers.push_back(dup(0));
+          for (rlim_t count = 0; count < spare; ++count) close(fillers.at(count));
+          const int error = qp.try_modify(step_to(IBV_QPS_RTR, node.settings, peer));
+          link.tell(error);
+          if (error != 0) return;
+          if (link.hear<ibv_wc_status>() == IBV_WC_SUCCESS) next_success(node.cq.get());
+          link.sync();
+        });
+  }
 }
 
 // Each end uses the other's memory, which peers cannot map, after `confine` has run.
@@ -332,25 +381,29 @@ TEST_F(Tier, AnotherUsersMemoryIsOutOfReach) {
 }
 
 TEST_F(Tier, AMappedWriteMakesNoSystemCall) {
-  SKIP_IF(ordinary() != "map" || sanitized, "only the map tier promises it, without a sanitizer");
+  SKIP_IF(mappable() != "map" || sanitized, "only the map tier promises it, without a sanitizer");
   run([] {
     Process writer([](const Link& link) {
       End a(link);
       is_carried_by("map")(a);
-      auto write = Wr::write({a.buffer.sge(0, 8)}, a.remote);
+      auto write = Wr::write({a.buffer.sge(0, 8)}, a.link.hear<Remote>());
       a.qp.complete(write);
       forbid_all_calls_but_exit();
       ibv_send_wr* refused = nullptr;
       ibv_wc completion{};
       for (int n = 0; n < 1000 && completion.status == IBV_WC_SUCCESS; ++n) {
-        if (ibv_post_send(a.qp.get(), write.raw(), &refused) != 0) _exit(1);
-        if (ibv_poll_cq(a.cq.get(), 1, &completion) != 1) _exit(1);
+        if (ibv_post_send(a.qp.get(), write.raw(), &refused) != 0) syscall(SYS_exit_group, 1);
+        if (ibv_poll_cq(a.cq.get(), 1, &completion) != 1) syscall(SYS_exit_group, 1);
       }
-      _exit(completion.status);
+      syscall(SYS_exit_group, completion.status);  // The hook on _exit makes calls of its own.
     });
     const End b(writer.link());
-    b.link.tell(b.buffer.remote());
+    const File file(File::Kind::sealed_memfd, tier_size);
+    const Pages pages(tier_size, MAP_SHARED, file.fd());
+    const Region region(b.pd.get(), pages.bytes());
+    b.link.tell(region.remote());
     b.sync();
+    b.link.tell(region.remote());
     EXPECT_TRUE(writer.passed());
   });
 }

@@ -1,4 +1,4 @@
-add_library(farwire_hooks SHARED ../interposing.cpp exit.cpp memory.cpp)
+add_library(farwire_hooks SHARED ../interposing.cpp descriptors.cpp exit.cpp memory.cpp)
 set_target_properties(farwire_hooks PROPERTIES OUTPUT_NAME farwire-hooks
                       LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_include_directories(farwire_hooks PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -66,8 +66,8 @@ void farwire::abi::fill_tables(verbs_context& context) {
 ibv_device** farwire_ibv_get_device_list(int* count) {
   if (count != nullptr) *count = 0;
   return pointer_or_null(run("ibv_get_device_list", [&] {
-    return Engine::get().map([&](Engine* engine) {
-      auto** list = new ibv_device* [2] { &engine->handle(), nullptr };
+    return Engine::handle().map([&](ibv_device* handle) {
+      auto** list = new ibv_device* [2] { handle, nullptr };
       if (count != nullptr) *count = 1;
       return list;
     });
@@ -77,24 +77,19 @@ ibv_device** farwire_ibv_get_device_list(int* count) {
 void farwire_ibv_free_device_list(ibv_device** list) { delete[] list; }
 
 __be64 farwire_ibv_get_device_guid(ibv_device* /*device*/) {
-  const auto engine = run("ibv_get_device_guid", Engine::get);
-  return engine ? htobe64((*engine)->device().identity().guid) : 0;
+  return htobe64(run("ibv_get_device_guid", Engine::guid).value_or(0));
 }
 
 // There is one device, so a list from before a fork serves the child too.
 ibv_context* farwire_ibv_open_device(ibv_device* device) {
   return pointer_or_null(run("ibv_open_device", [&]() -> Result<ibv_context*> {
     if (device == nullptr) return fail(EINVAL, "the device is null");
-    return Engine::get()
-        .and_then([](Engine* engine) { return engine->open_context(fill_tables); })
-        .map([](Context* opened) { return &opened->context; });
+    return Engine::open_context(fill_tables).map([](Context* opened) { return &opened->context; });
   }));
 }
 
 int farwire_ibv_close_device(ibv_context* context) {
-  return zero_or_minus_one(run_destroy("ibv_close_device", object(context), [](Context& opened) {
-    return Engine::get().map([&](Engine* engine) { engine->close_context(opened); });
-  }));
+  return zero_or_minus_one(run_destroy("ibv_close_device", object(context), Engine::close_context));
 }
 
 int farwire_ibv_query_device(ibv_context* context, ibv_device_attr* attributes) {

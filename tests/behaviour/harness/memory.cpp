@@ -1,5 +1,8 @@
 #include "harness/memory.hpp"
 
+#include <fcntl.h>
+#include <sys/shm.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,6 +12,7 @@
 #include <cstring>
 
 #include "harness/check.hpp"
+#include "harness/device.hpp"
 
 namespace behaviour {
 namespace {
@@ -68,11 +72,36 @@ Pages::~Pages() {
 }
 
 File::File(Kind kind, size_t size)
-    : fd_(kind == Kind::memfd ? memfd_create("behaviour", MFD_CLOEXEC) : open_temporary()) {
+    : fd_(kind == Kind::temporary ? open_temporary()
+                                  : memfd_create("behaviour", MFD_CLOEXEC | MFD_ALLOW_SEALING)) {
   check(ftruncate(fd_, static_cast<off_t>(size)));
+  if (kind == Kind::sealed_memfd) check(fcntl(fd_, F_ADD_SEALS, F_SEAL_SHRINK));
 }
 
 File::~File() { close(fd_); }
+
+std::string File::text() const {
+  std::string text(page, '\0');
+  text.resize(std::max<ssize_t>(pread(fd_, text.data(), text.size(), 0), 0));
+  return text;
+}
+
+Bytes attach_segment(size_t size) {
+  const int id = shmget(IPC_PRIVATE, size, 0600);
+  check(error_of(id));
+  void* start = shmat(id, nullptr, 0);
+  check(shmctl(id, IPC_RMID, nullptr));
+  check(start == MAP_FAILED ? -1 : 0);
+  return {static_cast<std::byte*>(start), size};
+}
+
+bool map_unseen(Bytes pages) {
+  constexpr long access = PROT_READ | PROT_WRITE;
+  constexpr long flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
+  // ThreadSanitizer must forget who used the old pages.
+  if (thread_sanitizer) return mmap(pages.data(), pages.size(), access, flags, -1, 0) != MAP_FAILED;
+  return syscall(SYS_mmap, pages.data(), pages.size(), access, flags, -1L, 0L) != -1;
+}
 
 void fill(Bytes bytes, size_t seed, size_t skip) {
   for (size_t phase = phase_of(seed, skip); !bytes.empty(); phase = 0) {

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 
 namespace behaviour {
 
@@ -39,17 +40,24 @@ class Pages {
 // A file with no name, full of zeros.
 class File {
  public:
-  enum class Kind { memfd, temporary };
+  enum class Kind { memfd, sealed_memfd, temporary };
   File(Kind kind, size_t size);
   ~File();
   File(const File&) = delete;
   File& operator=(const File&) = delete;
 
   int fd() const { return fd_; }
+  // Its first page, up to the end of the file.
+  std::string text() const;
 
  private:
   int fd_;
 };
+
+// Attaches a new System V segment, which goes when it is detached.
+Bytes attach_segment(size_t size);
+// Puts fresh pages where others have gone, by a call that no hook sees. False if any are there.
+bool map_unseen(Bytes pages);
 
 // Each seed names an endless pattern without a zero byte. `skip` starts further into it.
 void fill(Bytes bytes, size_t seed, size_t skip = 0);

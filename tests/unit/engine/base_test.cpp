@@ -76,6 +76,24 @@ TEST(Ring, ShowsNothingOfAReservationThatWasGivenUp) {
   EXPECT_FALSE(consumer.has_message());
 }
 
+TEST(Mutex, ATimedLockWaitsForAnotherHolderButNotForItsOwnThread) {
+  Mutex::allow_bias();
+  // The second number of turns earns the bias.
+  for (const int turns : {0, 1000}) {
+    Mutex mutex;
+    for (int turn = 0; turn < turns; ++turn) const Lock lock(mutex);
+    mutex.lock();
+    EXPECT_FALSE(mutex.lock_within(1h));
+    std::thread([&] { EXPECT_FALSE(mutex.lock_within(1ms)); }).join();
+    std::thread patient([&] {
+      ASSERT_TRUE(mutex.lock_within(1h));
+      mutex.unlock();
+    });
+    mutex.unlock();
+    patient.join();
+  }
+}
+
 TEST(Mutex, ExcludesWhileItsBiasComesAndGoes) {
   Mutex::allow_bias();
   for (int round = 0; round < 20; ++round) {

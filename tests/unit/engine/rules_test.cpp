@@ -19,6 +19,7 @@ class Keys : public testing::Test {
     region.access = IBV_ACCESS_REMOTE_READ;
     region.iova = iova;
     region.length = length;
+    table.set_condition(region, memory::Condition::intact);
     table.publish(region);
     return region;
   }

@@ -9,7 +9,7 @@
 #include "base/time.hpp"
 #include "memory/time_budget.hpp"
 
-namespace farwire::shm {
+namespace farwire::memory {
 namespace {
 
 using Range = Coverage::Range;
@@ -79,4 +79,4 @@ TEST(TimeBudget, HoldsWasteToAFiftiethAndRecovers) {
 }
 
 }  // namespace
-}  // namespace farwire::shm
+}  // namespace farwire::memory

@@ -22,10 +22,8 @@
 namespace farwire::test {
 
 using Bytes = std::span<uint8_t>;
-using Policy = shm::PageSharing::Policy;
-using Lease = shm::PageSharing::Lease;
+using Lease = memory::PageSharing::Lease;
 
-// A sanitizer brings its own malloc, under which only Policy::always moves pages.
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 inline constexpr bool sanitized = true;
 #else
@@ -66,17 +64,18 @@ void replace(Bytes bytes, int protection, int flags = MAP_PRIVATE | MAP_ANONYMOU
 // A PageSharing, used as the engine and a peer use it.
 class Sharing {
  public:
-  explicit Sharing(Policy policy = Policy::always);
+  Sharing();
 
-  shm::PageSharing* operator->() const { return sharing_.get(); }
-  Lease acquire(Bytes bytes, unsigned engine_threads = 0) const;
-  void release(const Lease& lease) const { sharing_->release(lease.id); }
+  memory::PageSharing* operator->() const { return sharing_.get(); }
+  Lease acquire(Bytes bytes) const;
+  void release(const Lease& lease) const { sharing_->release(lease.id, 0); }
   // Whether a region of these bytes gets a window.
-  bool offers_window(Bytes bytes, unsigned engine_threads = 0) const;
+  bool offers_window(Bytes bytes) const;
   size_t pages_in_arena() const;
 
  private:
-  std::unique_ptr<shm::PageSharing> sharing_;
+  Mutex engine_lock_;
+  std::unique_ptr<memory::PageSharing> sharing_;
 };
 
 // Stores `value` in all of `target` as a peer would: through the file of the lease's window.

@@ -21,7 +21,6 @@ namespace {
 class Move : public testing::Test {
   void SetUp() override { NEEDS_MOVING(); }
 };
-using DefaultPolicy = Move;
 
 TEST_F(Move, TakesOnlyWholePagesInsideTheRegionAndKeepsTheirContents) {
   const Sharing sharing;
@@ -207,7 +206,7 @@ TEST_F(Move, LosesNoStoreOfASignalHandler) {
 }
 
 TEST_F(Move, StopsAtTheCapExceptToReplaceAMappingOfOurs) {
-  constexpr size_t cap = shm::Arena::max_mappings;
+  constexpr size_t cap = memory::Arena::max_mappings;
   const IdleThread other;  // So that each page leaves a mapping behind when it moves back.
   const Sharing sharing;
   const Pages pages(cap + 100);
@@ -242,40 +241,10 @@ TEST_F(Move, ThatFailsGivesNoWindowAndLosesNothing) {
   }
 }
 
-TEST_F(DefaultPolicy, MovesPerftestsBuffersUnlessMallocIsForeign) {
-  for (const size_t size : {2 * page, 2 * mebibyte}) {
-    const Sharing sharing(Policy::when_safe);
-    const Bytes buffer{static_cast<uint8_t*>(std::aligned_alloc(page, size)), size};
-    fill(buffer, 1);
-    const Lease lease = sharing.acquire(buffer);
-    EXPECT_EQ(shared_pages(buffer), sanitized ? 0 : size / page);
-    sharing.release(lease);
-    EXPECT_TRUE(holds_only(buffer, 1));
-    std::free(buffer.data());
-  }
-}
-
-TEST_F(DefaultPolicy, CountsTheProgramsThreadsButNotOurs) {
-  const Sharing sharing(Policy::when_safe);
-  const Pages pages(1);
-  const IdleThread other;
-  EXPECT_FALSE(sharing.offers_window(pages.all(), 0));
-  EXPECT_EQ(sharing.offers_window(pages.all(), 1), !sanitized);
-}
-
-TEST_F(DefaultPolicy, StopsMovingRegionsThatProveShortLived) {
-  const Sharing sharing(Policy::when_safe);
-  const Pages pages(mebibyte / page);
-  fill(pages.all(), 1);
-  int moved = 0;
-  for (int round = 0; round < 2000; ++round) moved += sharing.offers_window(pages.all()) ? 1 : 0;
-  EXPECT_LT(moved, 100);
-}
-
-TEST_F(DefaultPolicy, MovesAHeapThatMallocIsUsing) {
+TEST_F(Move, TakesAHeapThatMallocIsUsing) {
   if (sanitized) GTEST_SKIP() << "the heap is not glibc's";
   in_child([] {
-    const Sharing sharing(Policy::when_safe);
+    const Sharing sharing;
     const auto end = reinterpret_cast<uintptr_t>(sbrk(0));
     const auto area = host::examine_memory({end - 1, end}, true).value().front();
     const Bytes heap{static_cast<uint8_t*>(sbrk(0)) - (end - area.range.begin), area.range.size()};

@@ -61,15 +61,15 @@ void replace(Bytes bytes, int protection, int flags, int fd, off_t offset) {
             bytes.data());
 }
 
-Sharing::Sharing(Policy policy) : sharing_(shm::PageSharing::create(policy).value()) {}
+Sharing::Sharing() : sharing_(memory::PageSharing::create(engine_lock_).value()) {}
 
-Lease Sharing::acquire(Bytes bytes, unsigned engine_threads) const {
+Lease Sharing::acquire(Bytes bytes) const {
   const auto areas = host::examine_memory(range_of(bytes), false).value();
-  return sharing_->acquire(range_of(bytes), areas, engine_threads);
+  return sharing_->acquire(range_of(bytes), areas, 0);
 }
 
-bool Sharing::offers_window(Bytes bytes, unsigned engine_threads) const {
-  const Lease lease = acquire(bytes, engine_threads);
+bool Sharing::offers_window(Bytes bytes) const {
+  const Lease lease = acquire(bytes);
   release(lease);
   return lease.window.has_value();
 }
@@ -83,7 +83,7 @@ size_t Sharing::pages_in_arena() const {
 
 void peer_fill(const Lease& lease, Bytes target, uint8_t value) {
   ASSERT_TRUE(lease.window);
-  const shm::Window& window = *lease.window;
+  const memory::SharedRange& window = *lease.window;
   ASSERT_EQ(range_of(target).within(window.range), range_of(target));
   const auto view =
       Mapping::shared(window.fd, window.offset, window.range.size(), Mapping::Access::read_write);
@@ -92,12 +92,12 @@ void peer_fill(const Lease& lease, Bytes target, uint8_t value) {
 }
 
 IdleThread::~IdleThread() {
-  const unsigned before = shm::count_threads().value();
+  const unsigned before = memory::ProcessStatus::read()->threads;
   finish_.set_value();
   thread_.join();
   // The kernel wakes the joiner a moment before it stops counting the thread.
   const Instant deadline = Clock::now() + 5s;
-  while (shm::count_threads().value() >= before && Clock::now() < deadline) sched_yield();
+  while (memory::ProcessStatus::read()->threads >= before && Clock::now() < deadline) sched_yield();
 }
 
 void exit_with_verdict() {
