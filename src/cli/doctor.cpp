@@ -74,8 +74,7 @@ Finding map_tier() {
     return {Verdict::limited, "unavailable: /proc is not mounted",
             "Mount it; `farwire stat` needs it too."};
   }
-  return {Verdict::ok,
-          "available for shared mappings, and for the heap of a program with one thread"};
+  return {Verdict::ok, "available for sealed memfds and System V segments"};
 }
 
 std::string advice_on_tracing() {

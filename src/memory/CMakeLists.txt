@@ -16,5 +16,6 @@ add_library(farwire_memory STATIC
   proc_files.cpp
   region_access.cpp
   shared_files.cpp
+  truncation.cpp
   watch.cpp)
 target_link_libraries(farwire_memory PUBLIC farwire_host ${CMAKE_DL_LIBS})

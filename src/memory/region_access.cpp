@@ -4,6 +4,7 @@
 
 #include "base/time.hpp"
 #include "memory/kernel_copy.hpp"
+#include "memory/truncation.hpp"
 #include "memory/watch.hpp"
 
 namespace farwire::memory {
@@ -22,12 +23,21 @@ bool is_in_place(const RegionRecord& region, const std::byte* start, size_t size
   }
 }
 
+// An adapter puts what lies past the end in the pages that it has pinned, and nobody sees it again.
+bool copy_to_truncated_file(const RegionRecord& region, std::byte* to, const std::byte* from,
+                            size_t size) {
+  if (region.is_on_demand()) return false;
+  const size_t lost = truncated_tail({as_address(to), as_address(to) + size});
+  return lost != 0 && copy_by_kernel(to, from, size - lost);
+}
+
 }  // namespace
 
 bool copy_to_region(const RegionRecord& region, std::byte* to, const std::byte* from, size_t size) {
   const AccessGuard guard;
   if (!region.is_intact()) [[unlikely]] {
-    return is_in_place(region, to, size) && copy_by_kernel(to, from, size);
+    return is_in_place(region, to, size) &&
+           (copy_by_kernel(to, from, size) || copy_to_truncated_file(region, to, from, size));
   }
   if (size != 0) copy_payload_in_order(to, from, size);
   return true;

@@ -277,8 +277,8 @@ TEST_F(Mapping, ProtectingRegisteredPagesKillsNobody) {
   }
 }
 
-TEST_F(Mapping, TruncatingARegisteredFileKillsNobody) {
-  for (const Access& access : accesses) {
+TEST_F(Mapping, WhatIsPastTheEndOfATruncatedFileCannotBeFetched) {
+  for (const Access& access : {accesses[1], accesses[2]}) {
     SCOPED_TRACE(access.name);
     connected(is_refused(access, page), [](End& b) {
       const Errors errors;
@@ -288,6 +288,47 @@ TEST_F(Mapping, TruncatingARegisteredFileKillsNobody) {
       errors.expect("truncated");
     });
   }
+}
+
+TEST_F(Mapping, AWritePastTheEndOfATruncatedFileSucceedsAsOnAnAdapter) {
+  connected(
+      [](End& a) {
+        fill(a.buffer.bytes(), peers_seed);
+        a.qp.complete(Wr::write({a.buffer.sge()}, a.link.hear<Remote>()));
+        a.sync();
+      },
+      [](End& b) {
+        const File file(File::Kind::memfd, span_size);
+        const Region region(b.pd.get(), map_at(nullptr, span_size, MAP_SHARED, file.fd()));
+        check(ftruncate(file.fd(), static_cast<off_t>(system_page)));
+        b.link.tell(region.remote());
+        b.sync();
+        EXPECT_TRUE(holds(region.bytes(0, system_page), peers_seed));
+      });
+}
+
+// UCX patches munmap inside libc, for the sake of its registration cache.
+TEST_F(Mapping, UcxsHooksHearOfALossToo) {
+  SKIP_IF(sanitized, "UCX's hooks do not work under a sanitizer");
+  connected(is_refused(accesses[0], page), [](End& b) {
+    check(dlopen("libucs.so.0", RTLD_NOW | RTLD_GLOBAL));
+    using Handler = void (*)(int event, const void* const* address, void* argument);
+    const auto set_handler = reinterpret_cast<signed char (*)(int, int, Handler, void*)>(
+        check(dlsym(RTLD_DEFAULT, "ucm_set_event_handler")));
+    static const Bytes bytes = map_at(nullptr, span_size);
+    static bool has_heard = false;
+    constexpr int vm_unmapped = 1 << 17;
+    const Handler hear = [](int, const void* const* address, void*) {
+      if (*address == bytes.data()) has_heard = true;
+    };
+    ASSERT_EQ(set_handler(vm_unmapped, 0, hear, nullptr), 0);
+    offer_until(b, bytes, [&] {
+      check(munmap(bytes.data(), bytes.size()));
+      map_unseen(bytes);
+    });
+    EXPECT_TRUE(has_heard);
+    EXPECT_TRUE(is_zero(bytes));
+  });
 }
 
 TEST_F(Mapping, PagesWorkAgainWhenTheirProtectionIsRestored) {
@@ -325,14 +366,13 @@ TEST_F(Mapping, TheRemainingPartsOfARegionKeepTheirKey) {
 TEST_F(Mapping, FreedMemoryThatStaysMappedKeepsItsKey) {
   SKIP_IF(sanitized, "a sanitizer holds freed blocks back");
   connected(use_region, [](End& b) {
-    constexpr size_t size = 8 * kib;
+    constexpr size_t size = 1000;  // Both allocators then reuse the block that was freed last.
     void* block = std::malloc(size);
     const Region region(b.pd.get(), {static_cast<std::byte*>(block), size});
+    std::vector<std::vector<std::byte>> blocks(100, std::vector<std::byte>(size));
     std::free(block);
-    std::vector<std::vector<std::byte>> blocks(1000);
-    for (auto& next : blocks) next.resize(size);
-    const auto is_the_old = [&](const auto& next) { return next.data() == region.bytes().data(); };
-    ASSERT_TRUE(std::ranges::any_of(blocks, is_the_old));
+    const std::vector<std::byte> again(size);
+    ASSERT_EQ(again.data(), region.bytes().data());
     offer_region(b, region);
   });
 }

@@ -27,6 +27,13 @@ class Initiator : public core::Connection {
   // With the engine lock held too.
   void on_reply(const Header& header, std::span<const std::byte> body);
   void on_link_closed();
+  // Before a request of the peer's, which may answer one of ours. On an adapter the ACK comes
+  // first.
+  void catch_up() {
+    if (!is_oldest()) [[unlikely]] {
+      complete_executed();
+    }
+  }
 
  protected:
   void set_epoch(Epoch epoch) { epoch_ = epoch; }
@@ -101,6 +108,7 @@ class Initiator : public core::Connection {
   void on_fetched(const Header& header, std::span<const std::byte> data);
   void on_refused(uint32_t sequence, Refusal refusal);
   void retire_before(uint32_t sequence);
+  void complete_executed();
   void rewind(uint32_t sequence);
 
   std::shared_ptr<Link> link_;

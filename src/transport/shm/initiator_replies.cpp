@@ -178,6 +178,20 @@ void Initiator::retire_before(uint32_t sequence) {
   while (!is_oldest() && !is_before(sequence, sends.front().ticket.end)) qp().complete_send();
 }
 
+// Goes by the peer's record, which is ahead of its replies.
+[[gnu::noinline]] void Initiator::complete_executed() {
+  const auto& sends = qp().sends();
+  const auto needs_no_data = [&] {
+    return !is_oldest() &&
+           !(core::fetches(sends.front().opcode) && sends.front().ticket.awaits_answer);
+  };
+  if (!needs_no_data() || !qp().can_send() || has_failed()) return;
+  const auto executed = executed_by_peer();
+  while (executed && needs_no_data() && !is_before(*executed, sends.front().ticket.end)) {
+    qp().complete_send();
+  }
+}
+
 // Starts again at the oldest request, with the sequence number that the peer expects.
 void Initiator::rewind(uint32_t sequence) {
   if (!is_oldest() || begun_) receives_used_ = qp().sends().front().ticket.receives_before;
@@ -197,18 +211,13 @@ void Initiator::start_from_oldest() {
 // The peer has died, and its last replies have been read.
 void Initiator::on_link_closed() {
   if (!qp().can_send() || has_failed()) return;
-  auto& sends = qp().sends();
-  if (const auto executed = executed_by_peer()) {
-    // It may have executed more than it lived to acknowledge.
-    if (in_doubt_ && executed == sequence_) {
-      settle_doubt(sends.at(next_));
-      sends.at(next_++).ticket.end = sequence_;
-    }
-    while (!is_oldest() && !is_before(*executed, sends.front().ticket.end) &&
-           !(core::fetches(sends.front().opcode) && sends.front().ticket.awaits_answer)) {
-      qp().complete_send();
-    }
+  // It may have executed more than it lived to acknowledge.
+  if (in_doubt_ && executed_by_peer() == sequence_) {
+    SendRequest& request = qp().sends().at(next_++);
+    settle_doubt(request);
+    request.ticket.end = sequence_;
   }
+  complete_executed();
   peer_status_ = 0;
   start_from_oldest();
   await_resume();

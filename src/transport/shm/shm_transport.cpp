@@ -305,6 +305,7 @@ void ShmTransport::dispatch(Link& link, const Header& header, std::span<const st
   if (is_reply(header.kind)) {
     endpoint->on_reply(header, body);
   } else {
+    endpoint->catch_up();
     endpoint->target().on_request(link, header, body);
   }
 }

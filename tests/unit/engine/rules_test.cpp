@@ -5,6 +5,7 @@
 #include "core/device_clock.hpp"
 #include "core/keys.hpp"
 #include "core/qp_state.hpp"
+#include "core/receive_queue.hpp"
 
 namespace farwire::core {
 namespace {
@@ -58,6 +59,17 @@ TEST_F(Keys, StayDeadWhenTheirRecordIsUsedAgain) {
     ASSERT_FALSE(readable(region.key, 0, 8));
     table.release(region);
   }
+}
+
+TEST(Posting, NamesTheRequestForWhichMemoryRanOut) {
+  ibv_recv_wr second{.wr_id = 2};
+  ibv_recv_wr first{.wr_id = 1, .next = &second};
+  ibv_recv_wr* failed = nullptr;
+  const auto post = [](const ibv_recv_wr& request) {
+    return request.wr_id == 1 ? 0 : throw std::bad_alloc();
+  };
+  EXPECT_EQ(post_chain(&first, &failed, post), ENOMEM);
+  EXPECT_EQ(failed, &second);
 }
 
 TEST(QpState, NamesTheAttributeThatIsMissing) {
