@@ -7,13 +7,19 @@
 #include <array>
 #include <chrono>
 #include <cstdio>
+#include <cstdlib>
 #include <exception>
+#include <map>
+#include <random>
+#include <string>
 #include <string_view>
 #include <thread>
 #include <vector>
 
 #include "endpoint.hpp"
 #include "process.hpp"
+
+extern "C" void __libc_free(void* block);  // NOLINT(bugprone-reserved-identifier,readability-*)
 
 namespace bench {
 namespace {
@@ -170,30 +176,68 @@ void measure_untouched_region() {
   report("mebibytes", std::max(growth, static_cast<double>(resident * page)) / mebibyte);
 }
 
-// The client writes 1 MiB over and over. One side registers its buffer anew each time.
-void measure_short_lived_regions(Side churning) {
-  constexpr int loops = 2000;
-  on_both_sides([churning](Party& party) {
-    Endpoint& endpoint = party.endpoint;
-    const auto memory = touched_memory(mebibyte);
-    Region region(nullptr, ibv_dereg_mr);
-    if (party.side != churning) region = endpoint.register_memory(memory);
-    party.peer.meet();
-    const double start = wall_seconds();
-    for (int loop = 0; loop < loops; ++loop) {
-      if (party.side == churning) region = endpoint.register_memory(memory);
-      if (party.side == Side::server) {
-        endpoint.send(party.qp, RemoteBuffer::of(region));
-        endpoint.receive(party.qp);
-      } else {
-        endpoint.write(party.qp, region, endpoint.receive(party.qp));
-        endpoint.send(party.qp);
-      }
-      if (party.side == churning) region.reset();
-    }
-    const double elapsed = party.worse_of_both(wall_seconds() - start);
-    if (party.side == Side::client) report("microseconds", elapsed / loops * 1e6);
-  });
+// Both allocate with malloc. One frees as the program does, and the other past the hooks.
+template <class T, bool IsHooked>
+struct Allocator {
+  using value_type = T;  // NOLINT(readability-identifier-naming)
+  template <class Other>
+  struct rebind {                              // NOLINT(readability-identifier-naming)
+    using other = Allocator<Other, IsHooked>;  // NOLINT(readability-identifier-naming)
+  };
+  Allocator() = default;
+  template <class Other>
+  explicit Allocator(const Allocator<Other, IsHooked>& /*other*/) {}
+
+  T* allocate(size_t count) { return static_cast<T*>(std::malloc(count * sizeof(T))); }
+  void deallocate(T* block, size_t /*count*/) { IsHooked ? std::free(block) : __libc_free(block); }
+  bool operator==(const Allocator&) const = default;
+};
+
+// A store of strings in which each step replaces one: two allocations and two frees.
+template <bool IsHooked>
+double time_store() {
+  using Text = std::basic_string<char, std::char_traits<char>, Allocator<char, IsHooked>>;
+  using Entry = std::pair<const uint32_t, Text>;
+  std::map<uint32_t, Text, std::less<>, Allocator<Entry, IsHooked>> store;
+  std::minstd_rand dice;
+  const double start = wall_seconds();
+  for (int step = 0; step < 20'000; ++step) {
+    const auto key = static_cast<uint32_t>(dice() % 1000);
+    store.erase(key);
+    store.emplace(key, Text(16 + dice() % 500, 'x'));
+  }
+  return wall_seconds() - start;
+}
+
+// The seconds of one malloc and its free.
+template <bool IsHooked>
+double time_bare_pair() {
+  constexpr int pairs = 100'000;
+  Allocator<char, IsHooked> allocator;
+  const double start = wall_seconds();
+  for (int pair = 0; pair < pairs; ++pair) {
+    char* volatile block = allocator.allocate(64);
+    allocator.deallocate(block, 64);
+  }
+  return (wall_seconds() - start) / pairs;
+}
+
+template <class Measure>
+double median_of(Measure measure) {
+  std::vector<double> values(201);
+  std::ranges::generate(values, measure);
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+// The hooks are at work once part of the heap is registered.
+void measure_hooks() {
+  const Endpoint endpoint;
+  std::vector<std::byte> buffer(16 * kibibyte);
+  const Region region = endpoint.register_memory(buffer);
+  report("percent", 100 * median_of([] { return time_store<true>() / time_store<false>() - 1; }));
+  report("nanoseconds",
+         1e9 * median_of([] { return time_bare_pair<true>() - time_bare_pair<false>(); }));
 }
 
 struct Measurement {
@@ -201,14 +245,13 @@ struct Measurement {
   void (*run)();
 };
 
-constexpr std::array<Measurement, 7> measurements{{
+constexpr std::array<Measurement, 6> measurements{{
     {"open", measure_opening},
     {"idle", measure_idling},
     {"qps", measure_many_qps},
     {"regions", measure_many_regions},
     {"untouched", measure_untouched_region},
-    {"churn-source", [] { measure_short_lived_regions(Side::client); }},
-    {"churn-target", [] { measure_short_lived_regions(Side::server); }},
+    {"hooks", measure_hooks},
 }};
 
 }  // namespace

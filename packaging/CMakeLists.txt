@@ -1,6 +1,7 @@
 # What is installed besides programs and libraries, and the packages that scripts/package makes.
 set(manual share/doc/farwire)
-install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/LICENSE
+install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/CHANGELOG.md
+              ${PROJECT_SOURCE_DIR}/LICENSE
               ${PROJECT_SOURCE_DIR}/CONTRIBUTING.md farwire-nfs-gateway.service DESTINATION ${manual})
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples
         DESTINATION ${manual} PATTERN farwire.1 EXCLUDE)

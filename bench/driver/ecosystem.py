@@ -32,7 +32,7 @@ def mpi_beside_tcp(kind: str, measure: str, size: int, label: str) -> Match:
 
 def wr_beside_post_send(program: str) -> Match:
     # perftest uses ibv_wr_* only on adapters that it knows, such as a ConnectX-5.
-    known = ["--part-id", "4119"]
+    known = ["--part-id", "4119", "--shm-tier", "map"]
     row = Row(program, 8, "ibv_post_send", NO_LATER if program.endswith("_lat") else NO_FEWER)
     old = perftest(known, arguments=["--use_old_post_send"])
     return Match(row, perftest(known), old, f"{program} -s 8 by ibv_wr_*")

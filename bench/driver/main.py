@@ -48,7 +48,7 @@ def parse_options() -> argparse.Namespace:
     add(
         "--tiers",
         type=list_of(TIERS),
-        default="auto,copy,ring",
+        default="auto,map,ring",
         help=f"for the speed rows, some of {', '.join(TIERS)}; default %(default)s",
     )
     add("--rounds", type=int, default=5, help="default %(default)s")

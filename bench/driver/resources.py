@@ -16,11 +16,6 @@ class Figure:
     target: Target
 
 
-def churn(side: str) -> list[Figure]:
-    label = f"Register the {side}, Write 1 MiB, deregister: time against the copy tier"
-    return [Figure("ratio", label, Target("at most", 1.5, "{:.2f}x"))]
-
-
 IDLE_ON_IWARP = "1,000 idle iWARP connections"
 ROWS = {
     "open": [
@@ -37,8 +32,10 @@ ROWS = {
     "untouched": [
         Figure("mebibytes", "4 GiB untouched: made resident", Target("under", 1, "{:.2f} MiB"))
     ],
-    "churn-source": churn("source"),
-    "churn-target": churn("target"),
+    "hooks": [
+        Figure("percent", "The hooks: a malloc-heavy slowdown", Target("under", 2, "{:+.1f}%")),
+        Figure("nanoseconds", "The hooks: time added to a free", Target("under", 5, "{:.1f} ns")),
+    ],
     "iwarp-idle": [
         Figure("kibibytes", f"{IDLE_ON_IWARP}: memory of each", Target("under", 64, "{:.1f} KiB")),
         Figure("threads", f"{IDLE_ON_IWARP}: threads", Target("at most", 1, "{:.0f}")),
@@ -52,18 +49,10 @@ def figures_of(machine: Machine, options: Command, program: str, *words: str) ->
     return {key: float(value) for key, value in map(str.split, lines)}
 
 
-def run_on_tier(machine: Machine, name: str, tier: str) -> dict[str, float]:
-    return figures_of(machine, ["--shm-tier", tier], "bench-resources", name)
-
-
 def run_round(machine: Machine, name: str) -> dict[str, float]:
     if name == "iwarp-idle":
         return figures_of(machine, ["--wire", "iwarp"], "bench-connections")
-    figures = run_on_tier(machine, name, "auto")
-    if name.startswith("churn"):
-        on_copy_tier = run_on_tier(machine, name, "copy")
-        figures["ratio"] = figures["microseconds"] / on_copy_tier["microseconds"]
-    return figures
+    return figures_of(machine, [], "bench-resources", name)
 
 
 def cells(figure: Figure, results: Sequence[dict[str, float]]) -> list[str]:

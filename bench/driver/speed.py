@@ -164,7 +164,8 @@ def report(machine: Machine, names: Sequence[str], tiers: Sequence[str], rounds:
         print(f"Measuring {name}", file=sys.stderr)
         measured[ROWS[name]] = measure(machine, ROWS[name], tiers, rounds)
     for tier in tiers:
-        title = f"--shm-tier {tier} (the targets are for the default)"
         table = [cells(row, runs[tier], runs[row.yardstick]) for row, runs in measured.items()]
-        print_table("Default settings" if tier == "auto" else title, HEADER, table)
+        width = len(HEADER) if tier == "map" else HEADER.index("Target")  # They are for that tier.
+        title = "Default settings" if tier == "auto" else f"--shm-tier {tier}"
+        print_table(title, HEADER[:width], [line[:width] for line in table])
     return not any(one.failed for runs in measured.values() for one in runs.values())

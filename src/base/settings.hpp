@@ -25,8 +25,8 @@ enum class Link { automatic, infiniband, ethernet };
 // IANA's number for RoCEv2.
 inline constexpr uint16_t standard_udp_port = 4791;
 
-// The best way that bytes may reach another process's memory. `map` also lifts the safety
-// conditions on moving pages.
+// The best way that bytes may reach another process's memory. `map` also moves private pages, so
+// that peers can map them.
 enum class ShmTier { automatic, map, copy, ring };
 
 // Where and how urgently the progress thread runs. By default, as the thread that starts it.

@@ -6,6 +6,7 @@ add_library(farwire_memory STATIC
   kernel_copy.cpp
   key_table.cpp
   lanes.cpp
+  mapped_access.cpp
   mapping_hooks.cpp
   pages/arena.cpp
   pages/coverage.cpp

@@ -87,6 +87,13 @@ bool PeerLanes::has_call_in_kernel(MarkPattern pattern) const {
   });
 }
 
+bool PeerLanes::has_running_thread(MarkPattern pattern) const {
+  return std::ranges::any_of(lanes_, [&](const Lane& lane) {
+    const pid_t thread = lane.thread.load();
+    return pattern.matches(lane.mark.load()) && thread != 0 && may_be_in_call(peer_, thread);
+  });
+}
+
 void PeerLanes::interrupt_all() {
   constexpr MarkPattern any{0, 0};
   std::unique_lock lock(peers.lock);

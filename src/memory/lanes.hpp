@@ -23,7 +23,7 @@ struct alignas(cache_line) Lane {
   static constexpr uint64_t cancelled = uint64_t{1} << 63;
 
   std::atomic<uint64_t> mark;  // 0 is free.
-  std::atomic<pid_t> thread;   // Of the call.
+  std::atomic<pid_t> thread;   // That used it last.
   std::array<iovec, 2> remote;
 
   // Above 0 from just before a call until just after it. Both processes change it.
@@ -68,6 +68,8 @@ class PeerLanes {
   void cancel(MarkPattern pattern) const;
   // Whether a cancelled call may have entered the kernel in time, and still be copying.
   bool has_call_in_kernel(MarkPattern pattern) const;
+  // The same for any cancelled access, of a peer that restarts those to mapped pages.
+  bool has_running_thread(MarkPattern pattern) const;
 
   // Cancels every peer's calls and waits for those in the kernel. It allocates nothing.
   static void interrupt_all();

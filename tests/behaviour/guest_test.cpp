@@ -147,9 +147,12 @@ TEST(Guest, ADaemonMayCloseAllDescriptorsAfterClosingTheDevice) {
       std::list<File> files;
       for (int count = 0; count < 32; ++count) files.emplace_back(File::Kind::memfd, 0);
       use_device();
-      Process([&](const Link&) {
-        for (const File& file : files) EXPECT_EQ(lseek(file.fd(), 0, SEEK_END), 0);
-      }).join();
+      Process(
+          [&](const Link&) {
+            for (const File& file : files) EXPECT_EQ(lseek(file.fd(), 0, SEEK_END), 0);
+          },
+          Host::same)
+          .join();
     });
   }
 }

@@ -3,6 +3,7 @@
 // stopped. Every byte that no live key covers holds a canary, which the peer must neither change
 // nor see. BEHAVIOUR_SEED=N repeats one round's choices, and BEHAVIOUR_SEEDS=N runs more.
 
+#include <dlfcn.h>
 #include <sys/shm.h>
 
 #include <algorithm>
@@ -26,6 +27,15 @@ constexpr size_t longest_send = 16 * kib;
 constexpr size_t burst = 3;
 // The retries run out soon on a QP that the owner has destroyed, and outlast a stop.
 constexpr Settings hurried{.buffer = 8 * mib, .timeout = 13, .retry_count = 7};
+
+bool has_rseq() {
+#if defined(__x86_64__)
+  const auto* size = static_cast<const unsigned*>(dlsym(RTLD_DEFAULT, "__rseq_size"));
+  return size != nullptr && *size != 0;
+#else
+  return false;
+#endif
+}
 
 class Dice {
  public:
@@ -147,9 +157,9 @@ class Target {
     link.tell(Invitation{region_->remote(), open.size(), kind_ != Kind::file});
   }
 
-  // A stopped peer may be in the middle of a store, which nothing can cancel.
-  bool may_be_mapped() const {
-    return on_shared_memory() &&
+  // Without rseq, nothing can cancel the copy of a peer that is stopped.
+  bool waits_for_peer() const {
+    return on_shared_memory() && !has_rseq() &&
            (shm_tier() == "map" || kind_ == Kind::sealed_memfd || kind_ == Kind::segment);
   }
 
@@ -276,7 +286,7 @@ void play_owner(const Link& to_test, unsigned seed) {
     Target& target = targets[dice.below(target_count)];
     const bool withdraws = dice.one_in(3);
     const bool stops =
-        dice.one_in(2) && step < fatal_step && !(withdraws && target.may_be_mapped());
+        dice.one_in(2) && step < fatal_step && !(withdraws && target.waits_for_peer());
     if (stops) peer.stop();
     if (step == fatal_step) peer.kill();
     withdraws ? target.withdraw() : target.change_mapping();

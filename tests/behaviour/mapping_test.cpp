@@ -385,6 +385,23 @@ TEST_F(Mapping, NewPagesAtAnOldAddressCanBeRegistered) {
   });
 }
 
+// As live migration does.
+TEST_F(Mapping, ABufferMayChangeWhileItIsWritten) {
+  SKIP_IF(thread_sanitizer, "it is a race on purpose");
+  connected(
+      [](End& a) {
+        std::atomic<bool> is_done = false;
+        const Thread guest([&] {
+          for (size_t seed = 0; !is_done; ++seed) fill(a.buffer.bytes(), seed);
+        });
+        for (int count = 0; count < 100; ++count) {
+          EXPECT_EQ(a.qp.perform(Wr::write({a.buffer.sge()}, a.remote)), IBV_WC_SUCCESS);
+        }
+        is_done = true;
+      },
+      passive);
+}
+
 TEST_F(Mapping, ASendFailsIfItsReceiverHasDeregistered) {
   connected(is_refused(accesses[3], 64), [](End& b) {
     b.qp.post_receive({b.buffer.sge()});

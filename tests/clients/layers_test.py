@@ -29,7 +29,7 @@ class Layers(unittest.TestCase):
     def test_what_the_rules_allow_passes(self):
         for source, header in (
             ("src/core/b.cpp", '"base/a.hpp"'),
-            ("src/memory/pages/b.cpp", '"transport/shm/a.hpp"'),
+            ("src/memory/pages/b.cpp", '"memory/a.hpp"'),
             ("src/device/b.cpp", '"transport/roce/a.hpp"'),
             ("src/api/b.cpp", "<infiniband/verbs.h>"),
             ("src/api/b.cpp", '"a.hpp"'),

@@ -61,7 +61,6 @@ void Endpoint::pump() {
       stream_->want_turn();
       break;
     }
-    const memory::AccessGuard guard;  // The outbox refers to the program's buffers.
     Outbox& outbox = stream_->outbox();
     session_.fill(outbox);
     if (outbox.size() == 0) break;

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "base/bytes.hpp"
-#include "core/limits.hpp"
 
 namespace farwire::iwarp {
 
@@ -18,26 +17,18 @@ void Outbox::reset(bool crc, size_t tcp_segment_size) {
   const size_t fpdu = std::max(tcp_segment_size, shortest_fpdu) / 4 * 4;
   longest_segment_ = std::min(fpdu - Fpdu::length_size - Fpdu::crc_size, Fpdu::longest_segment);
   has_crc_ = crc;
-  filled_ = {};
-}
-
-bool Outbox::has_room() const {
-  // Copied bytes may lie between any two segments of a request.
-  constexpr size_t most_pieces_of_one = 2 * core::limits::segments + 2;
-  return size() < batch_bytes && filled_.pieces + most_pieces_of_one <= pieces_.size();
+  size_ = 0;
 }
 
 void Outbox::begin(const wire::DdpHeader& header, size_t payload_size) {
-  before_ = filled_;
-  summed_ = filled_.copied;
-  crc_ = {};
+  fpdu_start_ = size_;
   const auto start = zeros(Fpdu::length_size + header.size());
   store(start.data(), htobe16(static_cast<uint16_t>(header.size() + payload_size)));
   header.emit(start.subspan(Fpdu::length_size));
 }
 
 std::span<std::byte> Outbox::copy(size_t size) {
-  return std::span(copies_).subspan(std::exchange(filled_.copied, filled_.copied + size), size);
+  return std::span(buffer_).subspan(std::exchange(size_, size_ + size), size);
 }
 
 std::span<std::byte> Outbox::zeros(size_t size) {
@@ -46,23 +37,11 @@ std::span<std::byte> Outbox::zeros(size_t size) {
   return bytes;
 }
 
-void Outbox::refer(std::span<const std::byte> bytes) {
-  // Up to here a copy costs less than a piece of its own.
-  constexpr size_t short_payload = 512;
-  if (bytes.size() <= short_payload) {
-    return copy_payload(copy(bytes.size()).data(), bytes.data(), bytes.size());
-  }
-  list_copies();
-  sum_copies();
-  if (has_crc_) crc_.add(bytes);
-  pieces_[filled_.pieces++] = {const_cast<std::byte*>(bytes.data()), bytes.size()};
-  filled_.referred += bytes.size();
-}
-
 void Outbox::end() {
   zeros(-size() % 4);
-  sum_copies();
-  store(copy(Fpdu::crc_size).data(), has_crc_ ? crc_.field() : uint32_t{0});
+  wire::Crc32c crc;
+  if (has_crc_) crc.add(bytes().subspan(fpdu_start_));
+  store(copy(Fpdu::crc_size).data(), has_crc_ ? crc.field() : uint32_t{0});
 }
 
 // It may follow any FPDU, since the buffer has room for one more than has_room() admits.
@@ -72,22 +51,6 @@ void Outbox::add(const wire::Terminate& terminate) {
                                .queue = wire::DdpQueue::terminate,
                                .sequence = 1};
   add(header, terminate, terminate.size());
-}
-
-void Outbox::list_copies() {
-  if (filled_.listed == filled_.copied) return;
-  pieces_[filled_.pieces++] = {&copies_[filled_.listed], filled_.copied - filled_.listed};
-  filled_.listed = filled_.copied;
-}
-
-void Outbox::sum_copies() {
-  if (has_crc_) crc_.add(std::span(copies_).subspan(summed_, filled_.copied - summed_));
-  summed_ = filled_.copied;
-}
-
-std::span<const iovec> Outbox::finish() {
-  list_copies();
-  return std::span(pieces_).first(filled_.pieces);
 }
 
 }  // namespace farwire::iwarp

@@ -47,11 +47,9 @@ void Sender::fill(Outbox& outbox) {
     const bool has_answer = !is_in_request_ && !answers_.empty();
     if (!is_in_answer_ && (!has_answer || answered_last_) && may_frame_request()) {
       frame_request(outbox);
-      if (std::exchange(awaits_empty_outbox_, false)) return;
       continue;
     }
-    // An answer can break the QP, which gives the program back the buffers that are referred to.
-    if (!has_answer || outbox.refers()) return;
+    if (!has_answer) return;
     frame_answer(outbox);
   }
 }
@@ -132,23 +130,10 @@ bool Sender::frame_data(Outbox& outbox, SendRequest& request) {
   header.last = offset_ + size == request.length;
 
   outbox.begin(header, size);
-  const auto refer = [&](const std::byte* memory, uint32_t piece) {
-    outbox.refer({memory, piece});
-    return true;
-  };
-  const core::Buffers buffers = qp_.buffers_of(request);
-  if (!buffers.for_each(offset_, size, core::Right::local_read, refer)) [[unlikely]] {
-    // Memory that is not intact can only be copied. That may wait for a change of mappings, which
-    // must not find us holding on to earlier buffers.
+  if (!qp_.buffers_of(request).gather(offset_, outbox.copy(size))) [[unlikely]] {
     outbox.abandon();
-    awaits_empty_outbox_ = outbox.refers();
-    if (awaits_empty_outbox_) return false;
-    outbox.begin(header, size);
-    if (!buffers.gather(offset_, outbox.copy(size))) {
-      outbox.abandon();
-      has_lost_buffer_ = true;
-      return false;
-    }
+    has_lost_buffer_ = true;
+    return false;
   }
   outbox.end();
   offset_ += size;
@@ -288,8 +273,7 @@ void Sender::frame_answer(Outbox& outbox) {
       static_cast<uint32_t>(std::min<size_t>(rest.length, outbox.longest_payload(header)));
   header.last = size == rest.length;
 
-  // The region may have been deregistered since the request came. The CRC must be that of a copy,
-  // since the owner may be changing the memory.
+  // The region may have been deregistered since the request came.
   outbox.begin(header, size);
   core::Responder& responder = qp_.responder();
   core::Reached source;

@@ -26,7 +26,7 @@ class Sender {
 
   // Frames what it can. Call it again once the outbox has been sent, until it frames nothing.
   void fill(Outbox& outbox);
-  // The same for answers alone, which never refer to the program's memory.
+  // The same for answers alone.
   void fill_answers(Outbox& outbox);
   // All that was framed has gone to TCP, which is as far as a Send or a Write needs to get.
   void on_sent() { sent_ = next_; }
@@ -78,9 +78,8 @@ class Sender {
   uint32_t offset_ = 0;
   bool is_in_request_ = false;
   bool has_lost_buffer_ = false;  // Of that request.
-  bool awaits_empty_outbox_ = false;
-  uint32_t fetches_ = 0;  // Reads and atomics that await a response.
-  uint32_t fetched_ = 0;  // Bytes of the oldest.
+  uint32_t fetches_ = 0;          // Reads and atomics that await a response.
+  uint32_t fetched_ = 0;          // Bytes of the oldest.
   std::optional<ibv_wc_status> failure_;
 
   std::vector<Answer> answers_;

@@ -116,11 +116,8 @@ Outbox& Stream::outbox() {
 
 void Stream::send(Outbox& outbox) {
   if (outbox.size() == 0 || state_ == State::closed || is_reset_) return;
-  const auto pieces = outbox.finish();
-  for (const iovec& piece : pieces) {
-    show({static_cast<const std::byte*>(piece.iov_base), piece.iov_len}, true);
-  }
-  const TcpSocket::Count count = is_blocked() ? 0 : socket_.send(pieces);
+  show(outbox.bytes(), true);
+  const TcpSocket::Count count = is_blocked() ? 0 : socket_.send(outbox.bytes());
   sent_since_sizing_ += outbox.size();
   transport_.note_sent();
   if (outbox.size() >= bulk_bytes) transport_.device().progress().note_bulk();
@@ -131,17 +128,9 @@ void Stream::send(Outbox& outbox) {
   if (count == static_cast<TcpSocket::Count>(outbox.size())) [[likely]] {
     return;
   }
-  // A copy, because a flush may give the program its buffers back in the middle of an FPDU.
-  size_t skip = std::max(count, 0L);
   if (count < 0 && count != -EAGAIN) return on_send_error(static_cast<int>(-count));
-  unsent_.reserve(unsent_.size() + outbox.size() - skip);
-  for (const iovec& piece : pieces) {
-    const size_t skipped = std::min(skip, piece.iov_len);
-    const auto* bytes = static_cast<const std::byte*>(piece.iov_base);
-    const LikeDma like_dma;
-    unsent_.insert(unsent_.end(), bytes + skipped, bytes + piece.iov_len);
-    skip -= skipped;
-  }
+  const auto rest = outbox.bytes().subspan(std::max(count, 0L));
+  unsent_.insert(unsent_.end(), rest.begin(), rest.end());
   refresh();
 }
 
@@ -184,8 +173,7 @@ void Stream::terminate(const wire::Terminate& message) {
   if (state_ >= State::closing) return;
   Outbox& last = outbox();
   last.add(message);
-  const iovec whole = last.finish().front();
-  close({static_cast<const std::byte*>(whole.iov_base), whole.iov_len});
+  close(last.bytes());
 }
 
 // To close the socket at once would reset the connection if the peer sent more, and so lose data

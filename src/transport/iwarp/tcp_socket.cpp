@@ -111,14 +111,6 @@ void TcpSocket::tune(Duration patience, uint8_t traffic_class) const {
   set(SOL_IPV6, IPV6_TCLASS, traffic_class);
 }
 
-TcpSocket::Count TcpSocket::send(std::span<const iovec> pieces) const {
-  if (pieces.size() == 1) {
-    return send(std::span(static_cast<const std::byte*>(pieces[0].iov_base), pieces[0].iov_len));
-  }
-  const msghdr header{.msg_iov = const_cast<iovec*>(pieces.data()), .msg_iovlen = pieces.size()};
-  return counted(syscall(SYS_sendmsg, fd(), &header, send_flags));
-}
-
 TcpSocket::Count TcpSocket::send(std::span<const std::byte> bytes) const {
   return counted(syscall(SYS_sendto, fd(), bytes.data(), bytes.size(), send_flags, nullptr, 0));
 }

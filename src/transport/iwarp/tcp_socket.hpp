@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/uio.h>
-
 #include <cstddef>
 #include <span>
 
@@ -29,7 +27,6 @@ class TcpSocket {
   // For a connection: no delays, and probes that find an idle peer gone within about `patience`.
   void tune(Duration patience, uint8_t traffic_class) const;
 
-  Count send(std::span<const iovec> pieces) const;
   Count send(std::span<const std::byte> bytes) const;
   Count receive(std::span<std::byte> room) const;
   // As receive(), and drops the bytes.

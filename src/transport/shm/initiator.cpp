@@ -61,8 +61,9 @@ Initiator::Initiator(core::QueuePair& qp, const core::Transport& transport,
   if (region == nullptr || region->serial != view_.serial) return std::nullopt;
   const uint64_t address = region->address_of(iova);
   if (!view_.covers(address, payload.size())) return std::nullopt;
-  copy_payload_in_order(view_.at(address), payload.data(), payload.size());
-  return Path::map;
+  const auto moved =
+      link_->peer().write(hold.lane(), view_, address, payload.data(), payload.size());
+  return moved == PeerMemory::Moved::yes ? std::optional(Path::map) : std::nullopt;
 }
 
 // By the peer's own rule. Hold a lane, and see first that the peer is open.
@@ -299,7 +300,7 @@ Initiator::Direct Initiator::access_in_lane(SendRequest& request, memory::Lane& 
   peer.look_at(*granted.region, view_);
   const View& view = is_intact ? view_ : View::none;
   const uint64_t address = granted.region->address_of(iova);
-  // The owner does not wait for us unless the region is mapped, so the record may be another's now.
+  // The owner may not have waited for us, so the record may be another's now.
   if (lane.is_cancelled()) [[unlikely]] {
     forget_view();
     return Direct::again;
@@ -326,10 +327,11 @@ Initiator::Direct Initiator::move_directly(SendRequest& request, memory::Lane& l
                                            const View& view, uint64_t address, uint32_t size) {
   const core::Buffers buffers = qp().buffers_of(request);
   if (core::is_atomic(request.opcode)) {
-    const uint64_t before =
-        core::execute_atomic(request.opcode, view.at(address), request.remote.operands);
-    return buffers.scatter(0, std::as_bytes(std::span(&before, 1))) ? Direct::moved
-                                                                    : Direct::local_fault;
+    const auto before =
+        link_->peer().atomic(lane, request.opcode, view.at(address), request.remote.operands);
+    if (!before) return Direct::again;
+    return buffers.scatter(0, std::as_bytes(std::span(&*before, 1))) ? Direct::moved
+                                                                     : Direct::local_fault;
   }
 
   const bool writes = request.opcode == Opcode::write;

@@ -115,6 +115,7 @@ struct LinkEnd {
   alignas(2 * cache_line) std::atomic<bool> watching;  // Whether polls look at `inbox`.
   std::atomic<uint8_t> bell_bit;
   std::atomic<bool> is_attached;  // Whether this end has taken the other's greeting.
+  std::atomic<bool> restarts;     // Whether its accesses to mapped pages can be cancelled.
   std::atomic<bool> maps;         // Whether this end can map the other's arena...
   std::atomic<bool> copies;       // ...and call process_vm_readv on it.
   // A thread of this end marks a lane while it touches the other end's memory. The mark holds the

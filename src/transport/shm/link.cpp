@@ -57,12 +57,14 @@ Duration Link::time_stuck(Instant now) {
   return stuck_.waited(now);
 }
 
-// A copy through a mapping cannot be cancelled, and neither can one within this process.
 bool Link::fence(memory::MarkPattern pattern) const {
   if (!peer_lanes_) return false;
   peer_lanes_->cancel(pattern);
   if (peer_lanes_->has_call_in_kernel(pattern)) return true;
   if (has_been_open() && peer_has_died()) return false;
+  if (theirs_->restarts && can_supervise_) return peer_lanes_->has_running_thread(pattern);
+  // Otherwise a copy through a mapping cannot be cancelled, and neither can one within this
+  // process.
   const auto& windows = home_.exports.presence().windows;
   return has_mark(theirs_, [&](uint64_t mark) {
     return pattern.matches(mark) &&
@@ -77,6 +79,7 @@ bool Link::is_in_use_here(std::optional<uint32_t> peer_qp) const {
 }
 
 void Link::publish_abilities() {
+  ours_->restarts = peer_->restarts();
   ours_->maps = peer_->maps();
   ours_->copies = peer_->copies();
 }

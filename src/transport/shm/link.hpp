@@ -175,6 +175,7 @@ class Link final : core::Watcher, core::Task {
   std::deque<WaitingReply> waiting_replies_;
   Backoff reply_backoff_;
   bool lent_a_file_ = false;
+  bool can_supervise_ = false;
 
   Home home_;
   host::LocalSocket socket_;

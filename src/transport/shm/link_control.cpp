@@ -84,8 +84,8 @@ Result<> Link::attach(int memory, bool is_caller) {
 Result<> Link::greet(std::optional<int> memory) {
   const memory::PageSharing* sharing = home_.exports.sharing();
   if (theirs_ != nullptr) peer_lanes_.emplace(theirs_->lanes, peer_pid());
-  const bool allows_copy = home_.device.settings().shm_tier != ShmTier::ring &&
-                           memory::PeerLanes::can_supervise(peer_pid());
+  can_supervise_ = memory::PeerLanes::can_supervise(peer_pid());
+  const bool allows_copy = home_.device.settings().shm_tier != ShmTier::ring && can_supervise_;
   const Hello hello{.slot = home_.slot,
                     .allows_map = static_cast<uint8_t>(home_.exports.allows_map()),
                     .allows_copy = static_cast<uint8_t>(allows_copy),

@@ -57,6 +57,14 @@ PeerMemory::PeerMemory(const host::LocalSocket& socket, Mapping presence, Mappin
   copies_ = moved == Moved::yes && nonce == this->presence().nonce;
 }
 
+std::optional<uint64_t> PeerMemory::atomic(memory::Lane& lane, core::Opcode opcode, std::byte* word,
+                                           core::AtomicOperands operands) const {
+  if (!restarts_) return core::execute_atomic(opcode, word, operands);
+  return opcode == core::Opcode::fetch_add
+             ? memory::add_unless_cancelled(lane, word, operands.compare_or_add)
+             : memory::swap_unless_cancelled(lane, word, operands.compare_or_add, operands.swap);
+}
+
 PeerMemory::Part PeerMemory::mapped_part(const View& view, uint64_t address, size_t size) {
   const uint64_t begin = std::max(address, view.begin);
   const uint64_t end = std::min(address + size, view.end);
@@ -71,11 +79,10 @@ PeerMemory::Part PeerMemory::mapped_part(const View& view, uint64_t address, siz
   const Moved head = copy(lane, direction, address, local, mapped.offset);
   if (head != Moved::yes || mapped.size == 0) return head;
   std::byte* remote = view.at(address + mapped.offset);
-  if (direction == Direction::to_peer) {
-    copy_payload_in_order(remote, local + mapped.offset, mapped.size);
-  } else {
-    copy_payload_in_order(local + mapped.offset, remote, mapped.size);
-  }
+  const Moved middle = direction == Direction::to_peer
+                           ? copy_mapped(lane, remote, local + mapped.offset, mapped.size)
+                           : copy_mapped(lane, local + mapped.offset, remote, mapped.size);
+  if (middle != Moved::yes) return middle;
   const size_t done = mapped.offset + mapped.size;
   return copy(lane, direction, address + done, local + done, size - done);
 }

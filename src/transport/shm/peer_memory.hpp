@@ -9,7 +9,9 @@
 
 #include "base/bytes.hpp"
 #include "base/mutex.hpp"
+#include "core/responder.hpp"
 #include "host/counters.hpp"
+#include "memory/mapped_access.hpp"
 #include "transport/shm/layout.hpp"
 #include "transport/shm/notice.hpp"
 
@@ -57,6 +59,8 @@ class PeerMemory {
   Presence& presence() const { return *presence_.as<Presence>(); }
   const core::KeyView& keys() const { return keys_; }
   bool is_this_process() const { return is_this_process_; }
+  // Whether the owner can cancel our accesses to its mapped pages.
+  bool restarts() const { return restarts_; }
   bool maps() const { return maps_.load(std::memory_order_relaxed); }
   bool copies() const { return copies_.load(std::memory_order_relaxed); }
 
@@ -79,16 +83,17 @@ class PeerMemory {
     if (!view.covers(address, size)) [[unlikely]] {
       return move(lane, Direction::to_peer, view, address, const_cast<std::byte*>(from), size);
     }
-    copy_payload_in_order(view.at(address), from, size);
-    return Moved::yes;
+    return copy_mapped(lane, view.at(address), from, size);
   }
   Moved read(memory::Lane& lane, const View& view, uint64_t address, std::byte* to, size_t size) {
     if (!view.covers(address, size)) [[unlikely]] {
       return move(lane, Direction::from_peer, view, address, to, size);
     }
-    copy_payload_in_order(to, view.at(address), size);
-    return Moved::yes;
+    return copy_mapped(lane, to, view.at(address), size);
   }
+  // On a mapped word. Gives its old value, or nothing if the owner has cancelled it.
+  std::optional<uint64_t> atomic(memory::Lane& lane, core::Opcode opcode, std::byte* word,
+                                 core::AtomicOperands operands) const;
 
   // The peer's answers about files and segments of its program's.
   void on_file(const FileRange& pages, int fd);
@@ -107,6 +112,13 @@ class PeerMemory {
     uint64_t region_serial;
   };
 
+  Moved copy_mapped(memory::Lane& lane, std::byte* to, const std::byte* from, size_t size) const {
+    if (restarts_) [[likely]] {
+      return memory::copy_unless_cancelled(lane, to, from, size) ? Moved::yes : Moved::cancelled;
+    }
+    copy_payload_in_order(to, from, size);
+    return Moved::yes;
+  }
   static Part mapped_part(const View& view, uint64_t address, size_t size);
   Moved move(memory::Lane& lane, Direction direction, const View& view, uint64_t address,
              std::byte* local, size_t size);
@@ -125,6 +137,7 @@ class PeerMemory {
   Descriptor arena_;
   bool may_map_;
   bool is_this_process_;
+  bool restarts_ = !is_this_process_ && memory::can_restart_accesses();
   Mutex lock_;
   std::map<FileRange, Known> known_;
   size_t known_after_sweep_ = 0;

@@ -33,15 +33,10 @@ void expect_to_frame_it_alike(const wire::Fpdu& fpdu, const wire::DdpHeader& hea
     outbox.add(header, wire::ReadRequest::parse(payload.first<wire::ReadRequest::size>()));
   } else {
     outbox.begin(header, payload.size());
-    outbox.refer(payload);
+    std::ranges::copy(payload, outbox.copy(payload.size()).begin());
     outbox.end();
   }
-  std::vector<std::byte> framed;
-  for (const iovec& piece : outbox.finish()) {
-    const auto* bytes = static_cast<const std::byte*>(piece.iov_base);
-    framed.insert(framed.end(), bytes, bytes + piece.iov_len);
-  }
-  EXPECT_TRUE(std::ranges::equal(framed, fpdu.bytes));
+  EXPECT_TRUE(std::ranges::equal(outbox.bytes(), fpdu.bytes));
 }
 
 void check_fpdus(std::span<const std::byte> stream, bool crc, std::set<Rdmap>& seen) {

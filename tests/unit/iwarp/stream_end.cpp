@@ -17,10 +17,7 @@ bool StreamEnd::send(Frame frame) {
   const Lock lock(qp().lock());
   outbox.reset(has_crc_, tcp_segment_size_);
   frame(outbox);
-  for (const iovec& piece : outbox.finish()) {
-    const auto* bytes = static_cast<const std::byte*>(piece.iov_base);
-    sent_.insert(sent_.end(), bytes, bytes + piece.iov_len);
-  }
+  sent_.insert(sent_.end(), outbox.bytes().begin(), outbox.bytes().end());
   Sender& sender = session_->sender();
   sender.on_sent();
   sender.retire();
