@@ -176,30 +176,27 @@ void measure_untouched_region() {
   report("mebibytes", std::max(growth, static_cast<double>(resident * page)) / mebibyte);
 }
 
-// Both allocate with malloc. One frees as the program does, and the other past the hooks.
-template <class T, bool IsHooked>
+// free as the program calls it, or glibc's own, past the hooks. The code around it is the same.
+void (*chosen_free)(void* block) = nullptr;
+
+template <class T>
 struct Allocator {
   using value_type = T;  // NOLINT(readability-identifier-naming)
-  template <class Other>
-  struct rebind {                              // NOLINT(readability-identifier-naming)
-    using other = Allocator<Other, IsHooked>;  // NOLINT(readability-identifier-naming)
-  };
   Allocator() = default;
   template <class Other>
-  explicit Allocator(const Allocator<Other, IsHooked>& /*other*/) {}
+  explicit Allocator(const Allocator<Other>& /*other*/) {}
 
   T* allocate(size_t count) { return static_cast<T*>(std::malloc(count * sizeof(T))); }
-  void deallocate(T* block, size_t /*count*/) { IsHooked ? std::free(block) : __libc_free(block); }
+  void deallocate(T* block, size_t /*count*/) { chosen_free(block); }
   bool operator==(const Allocator&) const = default;
 };
 
 // A store of strings in which each step replaces one: two allocations and two frees.
-template <bool IsHooked>
-double time_store() {
-  using Text = std::basic_string<char, std::char_traits<char>, Allocator<char, IsHooked>>;
-  using Entry = std::pair<const uint32_t, Text>;
-  std::map<uint32_t, Text, std::less<>, Allocator<Entry, IsHooked>> store;
-  std::minstd_rand dice;
+[[gnu::noinline]] double time_store(void (*free)(void*)) {
+  using Text = std::basic_string<char, std::char_traits<char>, Allocator<char>>;
+  chosen_free = free;
+  std::map<uint32_t, Text, std::less<>, Allocator<std::pair<const uint32_t, Text>>> store;
+  static std::minstd_rand dice;
   const double start = wall_seconds();
   for (int step = 0; step < 20'000; ++step) {
     const auto key = static_cast<uint32_t>(dice() % 1000);
@@ -210,14 +207,12 @@ double time_store() {
 }
 
 // The seconds of one malloc and its free.
-template <bool IsHooked>
-double time_bare_pair() {
+[[gnu::noinline]] double time_bare_pair(void (*free)(void*)) {
   constexpr int pairs = 100'000;
-  Allocator<char, IsHooked> allocator;
   const double start = wall_seconds();
   for (int pair = 0; pair < pairs; ++pair) {
-    char* volatile block = allocator.allocate(64);
-    allocator.deallocate(block, 64);
+    void* volatile block = std::malloc(64);
+    free(block);
   }
   return (wall_seconds() - start) / pairs;
 }
@@ -235,9 +230,10 @@ void measure_hooks() {
   const Endpoint endpoint;
   std::vector<std::byte> buffer(16 * kibibyte);
   const Region region = endpoint.register_memory(buffer);
-  report("percent", 100 * median_of([] { return time_store<true>() / time_store<false>() - 1; }));
+  report("percent",
+         100 * median_of([] { return time_store(std::free) / time_store(__libc_free) - 1; }));
   report("nanoseconds",
-         1e9 * median_of([] { return time_bare_pair<true>() - time_bare_pair<false>(); }));
+         1e9 * median_of([] { return time_bare_pair(std::free) - time_bare_pair(__libc_free); }));
 }
 
 struct Measurement {

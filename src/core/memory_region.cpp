@@ -54,8 +54,8 @@ void MemoryRegion::take_shape(const Shape& shape) {
   record_->length = shape.size;
 }
 
-void MemoryRegion::attach(const Areas& areas) {
-  backing_.emplace(device().keys(), *record_, areas);
+void MemoryRegion::attach(const Areas& areas, bool is_fragile) {
+  backing_.emplace(device().keys(), *record_, areas, is_fragile);
   {
     const Lock lock(device().engine_lock());
     device().published().regions += 1;
@@ -98,7 +98,7 @@ Result<MemoryRegion*> MemoryRegion::create(ProtectionDomain& domain, void* addre
 
   MemoryRegion& made = **adopted;
   try {
-    made.attach(*areas);
+    made.attach(*areas, false);
   } catch (const std::bad_alloc&) {
     (void)domain.owner().destroy(made, "ibv_reg_mr");
     throw;
@@ -134,9 +134,13 @@ Result<> MemoryRegion::change(int flags, ProtectionDomain* domain, void* address
   if (shape.domain == nullptr || shape.domain->context != context) {
     return fail(EINVAL, "the new PD must belong to the region's context");
   }
+  const bool keeps_pages = (flags & IBV_REREG_MR_CHANGE_TRANSLATION) == 0;
+  const auto hole = memory::obstacle_in(*record_, host::all_addresses).hole;
+  if (keeps_pages && hole) return fail(EFAULT, "some of its memory was {}", hole->cause);
+  const bool stays_fragile = keeps_pages && !record_->is_intact();
+
   // To an observer, a region of other memory is another region.
-  Observer* observer =
-      (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0 ? device().observer() : nullptr;
+  Observer* observer = keeps_pages ? nullptr : device().observer();
   {
     const Lock lock(device().engine_lock());
     if (users() != 0) return fail(EBUSY, "{} window(s) are bound to the region", users());
@@ -152,7 +156,7 @@ Result<> MemoryRegion::change(int flags, ProtectionDomain* domain, void* address
     const Lock lock(device().engine_lock());
     take_shape(shape);
   }
-  attach(*areas);
+  attach(*areas, stays_fragile);
   const Lock lock(device().engine_lock());
   if (observer != nullptr) {
     observer->on_destroyed(*this);

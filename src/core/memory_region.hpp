@@ -36,7 +36,7 @@ class MemoryRegion final : public ibv_mr, public Resource, public memory::KeyHol
   static Result<Areas> examine(const Shape& shape);
   void take_shape(const Shape& shape);
   // These two can take long, and run without the engine lock.
-  void attach(const Areas& areas);
+  void attach(const Areas& areas, bool is_fragile);
   void detach();
   void stop() override;
   void wait_until_idle() override;

@@ -4,10 +4,9 @@
 
 namespace farwire::core {
 
-bool Buffers::are_open_to(Mover mover) const {
-  return std::ranges::all_of(segments_, [&](const ibv_sge& segment) {
-    return resolve(segment, Right::local_read, mover) != nullptr;
-  });
+bool Buffers::are_open_to(Mover mover, Right right) const {
+  return std::ranges::all_of(
+      segments_, [&](const ibv_sge& segment) { return resolve(segment, right, mover) != nullptr; });
 }
 
 bool Buffers::have_their_pages() const {

@@ -87,7 +87,7 @@ class Buffers {
   }
 
   // Whether for_each() would get through all segments just now.
-  bool are_open_to(Mover mover) const;
+  bool are_open_to(Mover mover, Right right = Right::local_read) const;
   // Whether each ordinary segment has the pages that were registered. It takes system calls.
   bool have_their_pages() const;
   // The same segments, in a domain that no key belongs to.

@@ -298,12 +298,12 @@ void Engine::after_fork_in_child() {
   if (latest_is_ours) {
     // First of all: until then, some of the heap may still be the parent's too.
     if (auto* sharing = page_sharing()) sharing->after_fork_in_child();
-    memory::reset_after_fork();
     latest->device_->mark_inherited();
     latest_is_ours = false;
     own_inspector = nullptr;
-    Descriptor::close_all_after_fork();
   }
+  memory::reset_after_fork();
+  Descriptor::close_all_after_fork();
   creation_lock.unlock();
 }
 

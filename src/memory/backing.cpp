@@ -59,7 +59,8 @@ std::optional<SharedRange::Segment> segment_of(const MemoryArea& area) {
 
 }  // namespace
 
-Backing::Backing(KeyTable& keys, RegionRecord& record, std::span<const MemoryArea> areas) {
+Backing::Backing(KeyTable& keys, RegionRecord& record, std::span<const MemoryArea> areas,
+                 bool is_fragile) {
   start_watching();
   if (record.is_on_demand()) {
     // Only its atomics use the processor, and need a change to wait for them.
@@ -73,7 +74,8 @@ Backing::Backing(KeyTable& keys, RegionRecord& record, std::span<const MemoryAre
   bool can_shrink = false;
   for (const MemoryArea& area : areas) can_shrink |= examine(area, host::pages_touching(range));
   if (shared_ && !shared_->writable && grants(record.access, Right::local_write)) shared_.reset();
-  watched_.emplace(keys, record, shared_ || can_shrink ? Heap::none : heap_of(range), can_shrink);
+  watched_.emplace(keys, record, shared_ || can_shrink ? Heap::none : heap_of(range),
+                   can_shrink || is_fragile);
 }
 
 Backing::~Backing() {

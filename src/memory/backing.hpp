@@ -14,7 +14,8 @@ namespace farwire::memory {
 class Backing {
  public:
   // The record has its address, length and access. `areas` come from examine_memory().
-  Backing(KeyTable& keys, RegionRecord& record, std::span<const host::MemoryArea> areas);
+  Backing(KeyTable& keys, RegionRecord& record, std::span<const host::MemoryArea> areas,
+          bool is_fragile = false);
   ~Backing();
   Backing(const Backing&) = delete;
   Backing& operator=(const Backing&) = delete;

@@ -10,6 +10,7 @@
 
 #include "memory/hooks.hpp"
 #include "memory/kernel_copy.hpp"
+#include "memory/malloc_chunk.hpp"
 #include "memory/watch.hpp"
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
@@ -32,41 +33,6 @@ using host::AddressRange;
 constexpr const char* unmapped_by_free = "freed, and malloc unmapped it";
 
 MemoryCalls next_heap;
-
-// The two words that glibc keeps before each block, as its MallocInternals page describes them.
-class Chunk {
- public:
-  explicit Chunk(const void* memory) : start_(as_address(memory)), head_(word_before(start_, 1)) {}
-
-  bool has_own_mapping() const { return (head_ & is_mmapped) != 0; }
-  // A block in use also has the first word of the next chunk.
-  AddressRange block() const { return {start_, start_ + size() - sizeof(size_t)}; }
-  AddressRange mapping() const {
-    const uintptr_t header = start_ - 2 * sizeof(size_t);
-    return {header - word_before(start_, 2), header + size()};
-  }
-
-  // glibc trims only when a chunk and its free neighbours come to this much.
-  bool may_empty_other_arena() const {
-    constexpr size_t least = size_t{64} << 10;
-    if ((head_ & in_other_arena) == 0) return false;
-    const size_t previous = (head_ & previous_in_use) == 0 ? word_before(start_, 2) : 0;
-    return previous + size() + word_before(start_ + size(), 1) >= least;
-  }
-
- private:
-  static constexpr size_t previous_in_use = 1;
-  static constexpr size_t is_mmapped = 2;
-  static constexpr size_t in_other_arena = 4;
-
-  static size_t word_before(uintptr_t address, size_t words) {
-    return __atomic_load_n(reinterpret_cast<const size_t*>(address) - words, __ATOMIC_RELAXED);
-  }
-  size_t size() const { return head_ & ~size_t{7}; }
-
-  uintptr_t start_;
-  size_t head_;
-};
 
 [[gnu::noinline]] void notice_removed_heaps() {
   const KeptErrno kept;
@@ -216,13 +182,14 @@ void install_heap_hooks() {
     return;
   }
   if (farwire_memory_hooks == nullptr) return;
-  auto& [current, next] = *farwire_memory_hooks();
+  auto& [current, next, heaps] = *farwire_memory_hooks();
   if (!is_glibcs(next)) return;
   sbrk(0);  // glibc learns the break on first use.
   next_heap = next;
   redirect(current.free, watched_free);
   redirect(current.realloc, watched_realloc);
   redirect(current.malloc_trim, watched_malloc_trim);
+  __atomic_store_n(&heaps, &heap_map(), __ATOMIC_RELEASE);
 }
 
 }  // namespace farwire::memory

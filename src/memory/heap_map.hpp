@@ -23,6 +23,8 @@ class HeapMap {
   // The size and alignment of a heap in glibc's other arenas, on 64-bit systems.
   static constexpr uintptr_t heap_size = uintptr_t{64} << 20;
 
+  static constexpr uintptr_t block_size = 4096;
+
   // A region is intact, then perhaps fragile, and is then removed.
   void add(Heap heap, host::AddressRange region);
   void make_fragile(Heap heap, host::AddressRange region);
@@ -40,6 +42,12 @@ class HeapMap {
     return false;
   }
 
+  // Whether a chunk of at most one block can be freed with no further look. It has no branch, since
+  // one that depends on the address would often be mispredicted.
+  bool is_far_from_regions(host::AddressRange chunk) const {
+    return (regions_at(chunk.begin) | regions_at(chunk.end) |
+            fragile_.load(std::memory_order_relaxed)) == 0;
+  }
   // Whether any later free() may give registered pages back to the kernel.
   bool has_fragile() const { return fragile_.load(std::memory_order_relaxed) != 0; }
   // No region of the main heap that still has its pages ends above this.
@@ -56,7 +64,6 @@ class HeapMap {
   }
 
  private:
-  static constexpr uintptr_t block_size = 4096;
   static constexpr uintptr_t step_size = 16;
 
   // How many regions touch a block, or one a multiple of 1 GiB away, and between which steps. The
@@ -78,6 +85,9 @@ class HeapMap {
     uint32_t regions;
   };
 
+  uint32_t regions_at(uintptr_t address) const {
+    return covers_[address / block_size % covers_.size()].load(std::memory_order_relaxed).regions;
+  }
   void cover(host::AddressRange region, int change);
   void count_removable(uintptr_t address, int change);
 

@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "base/mutex.hpp"
+#include "host/text_file.hpp"
 
 namespace farwire::memory {
 namespace {
@@ -70,8 +71,10 @@ bool PeerLanes::can_supervise(pid_t peer) {
   // /proc may be that of another PID namespace.
   ShortText self{};
   syscall(SYS_readlinkat, AT_FDCWD, "/proc/self", self.data(), self.size() - 1);
-  return peer != 0 && self.data() == fmt::to_string(getpid()) &&
-         access(fmt::format("/proc/{}/stat", peer).c_str(), R_OK) == 0;
+  if (peer == 0 || self.data() != fmt::to_string(getpid())) return false;
+  // A peer in a namespace below ours has a second id there, and gives us its threads' ids of that.
+  const auto status = host::read_text_file(fmt::format("/proc/{}/status", peer));
+  return status && status->find(fmt::format("NSpid:\t{}\t", peer)) == std::string::npos;
 }
 
 void PeerLanes::cancel(MarkPattern pattern) const {

@@ -47,8 +47,11 @@ void* enter(Lane& lane) {
 
 bool can_restart_accesses() { return &__rseq_size != nullptr && __rseq_size != 0; }
 
-bool copy_unless_cancelled(Lane& lane, std::byte* to, const std::byte* from, size_t size) {
-  const size_t body = size - closing_bytes(as_address(to), size);
+// The store of the closing word or byte must be the very last step. A restart after it would write
+// again to memory that its owner has seen complete, and may have put to other use.
+template <class Closing>
+static bool copy_with(Lane& lane, std::byte* to, const std::byte* from, size_t body) {
+  Closing last = 0;
   int64_t seen = 0;
   asm volatile(FARWIRE_RESTARTABLE("xor %%ecx, %%ecx\n"
                                    "cmp $512, %[body]\n"
@@ -71,20 +74,19 @@ bool copy_unless_cancelled(Lane& lane, std::byte* to, const std::byte* from, siz
                                    "inc %%rcx\n"
                                    "7: cmp %[body], %%rcx\n"
                                    "jb 6b\n"
-                                   // The closing word or byte.
-                                   "8: lea 1(%[body]), %%rax\n"
-                                   "cmp %[size], %%rax\n"
-                                   "jne 9f\n"
-                                   "movzbl (%[from], %[body]), %%eax\n"
-                                   "mov %%al, (%[to], %[body])\n"
-                                   "jmp 2f\n"
-                                   "9: mov (%[from], %[body]), %%rax\n"
-                                   "mov %%rax, (%[to], %[body])\n")
-               : [seen] "=&r"(seen)
+                                   "8: mov (%[from], %[body]), %[last]\n"
+                                   "mov %[last], (%[to], %[body])\n")
+               : [seen] "=&r"(seen), [last] "=&a"(last)
                : [sequence] "r"(enter(lane)), [length] "m"(lane.remote[0].iov_len), [to] "r"(to),
-                 [from] "r"(from), [body] "r"(body), [size] "rm"(size)
-               : "rax", "rcx", "rsi", "rdi", "xmm0", "memory", "cc");
+                 [from] "r"(from), [body] "r"(body),
+                 "i"(sizeof(Closing))  // Or GCC 12 takes the two instances for one.
+               : "rcx", "rsi", "rdi", "xmm0", "memory", "cc");
   return seen >= 0;
+}
+
+bool copy_unless_cancelled(Lane& lane, std::byte* to, const std::byte* from, size_t size) {
+  return closing_bytes(as_address(to), size) == 1 ? copy_with<uint8_t>(lane, to, from, size - 1)
+                                                  : copy_with<uint64_t>(lane, to, from, size - 8);
 }
 
 std::optional<uint64_t> add_unless_cancelled(Lane& lane, std::byte* word, uint64_t addend) {

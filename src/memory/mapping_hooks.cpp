@@ -69,22 +69,25 @@ void* watched_mremap(void* address, size_t size, size_t new_size, int flags, voi
 }
 
 // The pages stay, and work again if their protection is restored.
-void note_protection(void* address, size_t size, bool allows_all) {
-  const AddressRange pages = pages_at(address, size);
-  if (!allows_all && has_sturdy_region(pages)) MappingChange(pages).make_fragile();
+template <class Call>
+int change_protection(void* address, size_t size, bool allows_all, Call call) {
+  const MappingChange change(allows_all ? AddressRange{} : pages_at(address, size));
+  change.make_fragile();
+  return call();
 }
 
 bool is_read_write(int protection) { return (~protection & (PROT_READ | PROT_WRITE)) == 0; }
 
 int watched_mprotect(void* address, size_t size, int protection) {
-  note_protection(address, size, is_read_write(protection));
-  return next_mapping.mprotect(address, size, protection);
+  return change_protection(address, size, is_read_write(protection),
+                           [&] { return next_mapping.mprotect(address, size, protection); });
 }
 
 // Each thread has rights of its own for a protection key.
 int watched_pkey_mprotect(void* address, size_t size, int protection, int key) {
-  note_protection(address, size, is_read_write(protection) && key <= 0);
-  return next_mapping.pkey_mprotect(address, size, protection, key);
+  return change_protection(address, size, is_read_write(protection) && key <= 0, [&] {
+    return next_mapping.pkey_mprotect(address, size, protection, key);
+  });
 }
 
 template <class Call>
@@ -152,7 +155,7 @@ int watched_shmdt(const void* address) {
 
 void install_mapping_hooks() {
   if (farwire_memory_hooks == nullptr) return;
-  auto& [current, next] = *farwire_memory_hooks();
+  auto& [current, next, heaps] = *farwire_memory_hooks();
   next_mapping = next;
   redirect(current.mmap, watched_mmap);
   redirect(current.munmap, watched_munmap);

@@ -9,6 +9,8 @@
 // and passes each on untouched until the first registration puts ours in between.
 namespace farwire::memory {
 
+class HeapMap;
+
 struct MemoryCalls {
   void (*free)(void* memory);
   void* (*realloc)(void* memory, size_t size);
@@ -27,6 +29,8 @@ struct MemoryCalls {
 struct MemoryHooks {
   MemoryCalls current;  // Where the program's calls go. Other threads read it as it changes.
   MemoryCalls next;     // glibc's, an allocator's or a sanitizer's.
+  const HeapMap*
+      heaps;  // Once glibc's free is watched. Most blocks need no more than a look at it.
 };
 
 template <class Function>

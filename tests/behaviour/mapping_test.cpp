@@ -402,6 +402,38 @@ TEST_F(Mapping, ABufferMayChangeWhileItIsWritten) {
       passive);
 }
 
+TEST_F(Mapping, ReregisteringDoesNotTakeInNewPagesUnasked) {
+  run([] {
+    const Node node;
+    const Bytes bytes = node.buffer.bytes();
+    map_at(bytes.data(), bytes.size(), private_pages | MAP_FIXED);
+    EXPECT_EQ(
+        ibv_rereg_mr(node.buffer.mr(), IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, all_rights),
+        IBV_REREG_MR_ERR_INPUT);
+    EXPECT_EQ(errno, EFAULT);
+  });
+}
+
+TEST_F(Mapping, ChangesAreSeenInTheChildOfAProgramThatHasClosedTheDevice) {
+  run([] {
+    Node().buffer.deregister();
+    connected(is_refused(accesses[0], page), [](End& b) {
+      const Bytes bytes = map_at(nullptr, span_size);
+      offer_until(b, bytes, [&] { map_at(bytes.data(), span_size, private_pages | MAP_FIXED); });
+      EXPECT_TRUE(is_zero(bytes));
+    });
+  });
+}
+
+TEST_F(Mapping, ALongSendIntoAReadOnlyReceiveFailsAtBothEnds) {
+  connected([](End& a) { EXPECT_NE(a.qp.perform(Wr::send({a.buffer.sge()})), IBV_WC_SUCCESS); },
+            [](End& b) {
+              const Region region(b.pd.get(), span_size, 0);
+              b.qp.post_receive({region.sge()});
+              EXPECT_EQ(b.completion().status, IBV_WC_LOC_PROT_ERR);
+            });
+}
+
 TEST_F(Mapping, ASendFailsIfItsReceiverHasDeregistered) {
   connected(is_refused(accesses[3], 64), [](End& b) {
     b.qp.post_receive({b.buffer.sge()});

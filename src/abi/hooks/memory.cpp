@@ -8,6 +8,7 @@
 #include <cstdarg>
 
 #include "abi/interposing.hpp"
+#include "memory/malloc_chunk.hpp"
 #include "memory/memory_calls.hpp"
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier)
@@ -96,7 +97,17 @@ memory::MemoryHooks* hooks_table() {
   return &table;
 }
 
-void hooks_free(void* memory) { return current(&MemoryCalls::free)(memory); }
+void hooks_free(void* block) {
+  const memory::HeapMap* heaps = __atomic_load_n(&table.heaps, __ATOMIC_ACQUIRE);
+  if (heaps == nullptr || block == nullptr) [[unlikely]] {
+    return current(&MemoryCalls::free)(block);
+  }
+  const memory::Chunk chunk(block);
+  if (__builtin_expect(chunk.is_small() && heaps->is_far_from_regions(chunk.block()), 1)) {
+    return table.next.free(block);
+  }
+  return current(&MemoryCalls::free)(block);
+}
 
 void* hooks_realloc(void* memory, size_t size) {
   return current(&MemoryCalls::realloc)(memory, size);

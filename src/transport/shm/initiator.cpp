@@ -34,11 +34,11 @@ Initiator::Initiator(core::QueuePair& qp, const core::Transport& transport,
   const Header header =
       next_header(Kind::send, {.first = true, .last = true, .solicited = solicited},
                   static_cast<uint32_t>(payload.size()));
-  const Link::Pushed pushed = link_->push(header, payload.size(), [&](std::byte* body) {
+  const bool is_pushed = link_->try_push(header, payload.size(), [&](std::byte* body) {
     copy_payload(body, payload.data(), payload.size());
     return true;
   });
-  if (pushed != Link::Pushed::yes) return std::nullopt;
+  if (!is_pushed) return std::nullopt;
   ++sequence_;
   ++receives_used_;
   in_doubt_ = !peer_is_open() || !credits_hold();

@@ -68,20 +68,14 @@ class Link final : core::Watcher, core::Task {
   // Sends a request from any thread. `fill(body)` writes `size` bytes, or returns false to give up.
   template <class Fill>
   Pushed push(const Header& header, size_t size, Fill fill) {
-    {
-      const Lock lock(send_lock_);
-      std::byte* message = outbox_->reserve(sizeof header + size);
-      // Short requests could otherwise keep a long reply out for ever.
-      if (message == nullptr ||
-          (replies_wait_.load(std::memory_order_relaxed) && !is_reply(header.kind))) [[unlikely]] {
-        return Pushed::ring_full;
-      }
-      if (!fill(message + sizeof header)) return Pushed::abandoned;
-      store(message, header);
-      outbox_->publish(sizeof header + size);
-    }
-    alert();
-    return Pushed::yes;
+    send_lock_.lock();
+    return push_locked(header, size, fill);
+  }
+  // The same under an AccessGuard. The lock's holder may be waiting for a change of mappings, which
+  // waits for that guard.
+  template <class Fill>
+  bool try_push(const Header& header, size_t size, Fill fill) {
+    return send_lock_.try_lock_without_waiting() && push_locked(header, size, fill) == Pushed::yes;
   }
   // Somebody waits for what was pushed. If the peer seems to have stopped polling, wakes it.
   void urge() {
@@ -123,6 +117,23 @@ class Link final : core::Watcher, core::Task {
   bool is_in_use_here(std::optional<uint32_t> peer_qp = std::nullopt) const;
 
  private:
+  template <class Fill>
+  Pushed push_locked(const Header& header, size_t size, Fill fill) {
+    {
+      const Lock lock(send_lock_, std::adopt_lock);
+      std::byte* message = outbox_->reserve(sizeof header + size);
+      // Short requests could otherwise keep a long reply out for ever.
+      if (message == nullptr ||
+          (replies_wait_.load(std::memory_order_relaxed) && !is_reply(header.kind))) [[unlikely]] {
+        return Pushed::ring_full;
+      }
+      if (!fill(message + sizeof header)) return Pushed::abandoned;
+      store(message, header);
+      outbox_->publish(sizeof header + size);
+    }
+    alert();
+    return Pushed::yes;
+  }
   void alert() {
     if (!theirs_->watching.load()) [[unlikely]] {
       peer_presence_->bell.fetch_or(uint64_t{1} << theirs_->bell_bit.load() % 64);

@@ -198,7 +198,7 @@ std::optional<Target::Outcome> Target::fetch_in_lane(Link& link, memory::Lane& l
   };
   path_ = peer.tier_for(view_, address, source.length).value_or(host::Path::ring);
   busy_.store(true, std::memory_order_relaxed);
-  const bool is_direct = buffers.are_open_to(core::Mover::processor);
+  const bool is_direct = buffers.are_open_to(core::Mover::processor, core::Right::local_write);
   const bool is_placed =
       is_direct ? buffers.for_each(received_, source.length, core::Right::local_write, fetch)
                 : scatter_in_pieces(buffers, received_, source.length, fetch);
