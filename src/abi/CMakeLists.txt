@@ -9,7 +9,7 @@ add_library(farwire_engine SHARED
   verbs/objects.cpp)
 set_target_properties(farwire_engine PROPERTIES OUTPUT_NAME farwire-engine
                       LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/engine.map)
-target_link_libraries(farwire_engine PRIVATE farwire_device ${CMAKE_DL_LIBS})
+target_link_libraries(farwire_engine PRIVATE farwire_runtime ${CMAKE_DL_LIBS})
 target_link_options(farwire_engine PRIVATE
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/engine.map)
 farwire_guest_library(farwire_engine)
@@ -24,7 +24,7 @@ endif()
 include(CheckIPOSupported)
 check_ipo_supported(RESULT has_ipo LANGUAGES CXX)
 if(has_ipo AND NOT FARWIRE_SANITIZE)
-  set_target_properties(farwire_memory farwire_core farwire_shm farwire_engine PROPERTIES
+  set_target_properties(farwire_worker farwire_memory farwire_core farwire_shm farwire_engine PROPERTIES
                         INTERPROCEDURAL_OPTIMIZATION_RELEASE ON)
 endif()
 

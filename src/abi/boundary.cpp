@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <array>
 
-#include "base/findings.hpp"
-#include "base/log.hpp"
-#include "device/engine.hpp"
+#include "runtime/process.hpp"
+#include "util/findings.hpp"
+#include "util/log.hpp"
 
 namespace farwire::abi {
 namespace {
 
 // Whether failing is an ordinary answer, which programs ask for on purpose.
-bool is_probe(std::string_view call, const Error& error) {
+bool is_probe(std::string_view call, const SystemError& error) {
   constexpr std::array codes{EOPNOTSUPP, ENOSYS, ENODATA, ENOENT};
   return error.is_expected || std::ranges::count(codes, error.code) != 0 ||
          call == "rdma_getaddrinfo" || call.starts_with("ibv_query_gid");
@@ -19,16 +19,16 @@ bool is_probe(std::string_view call, const Error& error) {
 
 }  // namespace
 
-void report(const char* call, const Error& error) noexcept {
+void report(const char* call, const SystemError& error) noexcept {
   if (!error.cause.empty() && !is_probe(call, error)) {
     explain_call("call", "{}: {}", call, error.cause);
-  } else if (!error.cause.empty() && Engine::is_verbose()) {
+  } else if (!error.cause.empty() && process::is_verbose()) {
     warn("{}: {}", call, error.cause);
   }
   errno = error.code;
 }
 
-Result<> admit(const char* call) { return Engine::admit_call(call); }
+Result<> admit(const char* call) { return process::admit_call(call); }
 
 Failure inherited_failure() {
   return fail(EIO, "the object belongs to the parent process; open the device again after fork");

@@ -6,15 +6,15 @@
 #include <new>
 #include <type_traits>
 
-#include "base/cancellation.hpp"
-#include "base/error.hpp"
+#include "util/cancellation.hpp"
+#include "util/error.hpp"
 
 // Turns a Result into each return convention of the manual pages. No exception passes, apart from
 // thread cancellation in the calls that block.
 namespace farwire::abi {
 
 // Sets errno, and explains the failure unless programs expect it.
-void report(const char* call, const Error& error) noexcept;
+void report(const char* call, const SystemError& error) noexcept;
 Failure inherited_failure();
 // Fails if --fault has chosen this call.
 Result<> admit(const char* call);
@@ -28,9 +28,9 @@ auto run_cancellable(const char* call, Body body) -> decltype(body()) {
     } catch (const __cxxabiv1::__forced_unwind&) {
       throw;  // Swallowing it would abort the process.
     } catch (const std::bad_alloc&) {
-      return Failure(Error{ENOMEM, "out of memory"});
+      return Failure(SystemError{ENOMEM, "out of memory"});
     } catch (...) {
-      return Failure(Error{EIO, "internal error"});
+      return Failure(SystemError{EIO, "internal error"});
     }
   }();
   if (!result) report(call, result.error());
@@ -89,12 +89,12 @@ int guarded(Object* target, int if_inherited, int if_thrown, Body body) noexcept
 template <class Object, class Body>
 Result<> run_destroy(const char* call, Object* object, Body body) {
   if (object != nullptr && object->device().is_inherited()) return {};
-  return run_on(call, object, [&](Object& doomed) -> Result<> {
-    if constexpr (std::is_void_v<decltype(body(doomed))>) {
-      body(doomed);
+  return run_on(call, object, [&](Object& victim) -> Result<> {
+    if constexpr (std::is_void_v<decltype(body(victim))>) {
+      body(victim);
       return {};
     } else {
-      return body(doomed);
+      return body(victim);
     }
   });
 }

@@ -10,4 +10,7 @@ extern "C" {
 
 // The lowest descriptor from `first` to `last` that is the engine's own, or -1. As safe as those.
 [[gnu::visibility("default")]] int farwire_first_own_descriptor(unsigned first, unsigned last);
+
+// mlockall(2), for all but the engine's sparse files.
+[[gnu::visibility("default")]] int farwire_lock_all_memory(int flags);
 }

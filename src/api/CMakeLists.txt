@@ -18,7 +18,7 @@ target_include_directories(farwire PRIVATE ${PROJECT_SOURCE_DIR}/src
 target_include_directories(farwire SYSTEM PRIVATE ${FARWIRE_VERBS_INCLUDE_DIR}
                            ${FARWIRE_RDMACM_INCLUDE_DIR})
 target_compile_options(farwire PRIVATE -fno-semantic-interposition)
-target_link_libraries(farwire PRIVATE farwire_fmt Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(farwire PRIVATE farwire_util ${CMAKE_DL_LIBS})
 # Its thread never ends, so it cannot be unloaded.
 target_link_options(farwire PRIVATE LINKER:-z,nodelete
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -132,14 +132,19 @@ std::vector<Address> resolve(std::string_view text, Purpose purpose) {
 
 std::vector<Address> own_addresses() {
   const std::string_view chosen = variable("FARWIRE_INTERFACE");
-  const std::string preferred = default_interface();
+  const std::vector<std::string_view> names = items_of(chosen);
+  const std::string preferred = names.empty() ? default_interface() : std::string(names.front());
 
   std::vector<Address> found;
   for (const auto& [interface, address] : interface_addresses()) {
     // A link-local address means nothing to a peer without the name of its own interface.
     if (address.host().starts_with("fe80:")) continue;
-    if (!chosen.empty() && chosen != interface && chosen != address.host()) continue;
-    found.insert(preferred == interface ? found.begin() : found.end(), address);
+    const auto is_named = [&](std::string_view name) {
+      return std::ranges::count(names, name) != 0;
+    };
+    if (!names.empty() && !is_named(interface) && !is_named(address.host())) continue;
+    const bool is_preferred = preferred == interface || preferred == address.host();
+    found.insert(is_preferred ? found.begin() : found.end(), address);
   }
   std::ranges::stable_sort(
       found, {}, [](const Address& it) { return std::pair(it.is_loopback(), it.is_ipv6()); });

@@ -182,7 +182,7 @@ void Connection::post(HandlerId id, Bytes data, Timeout timeout) {
 Message Connection::call(HandlerId id, Bytes data, Timeout timeout) {
   const Hub::Guard guard(*endpoint().hub);
   detail::Link& link = *endpoint_->out;
-  const detail::Instant deadline = after(timeout);
+  const Instant deadline = after(timeout);
   const detail::ExpectedReply reply(link);
   link.send({.kind = Kind::request, .handler = id, .tag = reply.tag()}, data, deadline,
             Hub::Handlers::run);
@@ -193,7 +193,7 @@ Call Connection::start_call(HandlerId id, Bytes data) {
   const Hub::Guard guard(*endpoint().hub);
   detail::Link& link = *endpoint_->out;
   detail::ExpectedReply reply(link);
-  link.send({.kind = Kind::request, .handler = id, .tag = reply.tag()}, data, detail::never,
+  link.send({.kind = Kind::request, .handler = id, .tag = reply.tag()}, data, never,
             Hub::Handlers::run);
   return {link.shared(), reply.release()};
 }

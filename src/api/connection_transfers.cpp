@@ -196,7 +196,7 @@ Handle::~Handle() {
 bool Handle::test() {
   if (!link_) return true;
   const detail::Hub::Guard guard(link_->hub());
-  return link_->await(ticket_, detail::Instant{});
+  return link_->await(ticket_, Instant{});
 }
 
 void Handle::wait(Timeout timeout) {

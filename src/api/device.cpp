@@ -30,7 +30,7 @@ Device::Device(Stack& stack, ibv_context* context)
     : calls_(stack.calls()),
       context_(context),
       is_builtin_(stack.provider() == Provider::builtin),
-      owner_((static_cast<uint32_t>(random_word()) | 2U) & ~1U) {
+      owner_((static_cast<uint32_t>(random_bits()) | 2U) & ~1U) {
   try {
     if ((errno = calls_.ibv_query_device(context, &limits_)) != 0 ||
         (domain_ = calls_.ibv_alloc_pd(context)) == nullptr ||

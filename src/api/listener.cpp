@@ -162,7 +162,7 @@ Connection Listener::accept(Timeout timeout) {
   return std::move(*connection);
 }
 
-std::optional<Connection> Listener::try_accept() { return backlog().accept(detail::Instant{}); }
+std::optional<Connection> Listener::try_accept() { return backlog().accept(Instant{}); }
 
 uint16_t Listener::port() const { return backlog().port(); }
 

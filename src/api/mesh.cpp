@@ -6,7 +6,7 @@ namespace farwire::detail {
 
 Mesh::Mesh(Hub& hub, Use use, uint64_t set, int self, int size, const std::vector<Address>& own)
     : hub_(hub),
-      badge_{set, random_word(), self, size},
+      badge_{set, random_bits(), self, size},
       greeting_(use, badge_),
       links_(static_cast<size_t>(size)) {
   // Until its owner observes the hub, the mesh may not even exist.

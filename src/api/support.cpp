@@ -5,10 +5,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include <charconv>
 #include <cstdio>
 #include <cstdlib>
-#include <random>
 #include <system_error>
 #include <thread>
 
@@ -19,21 +17,6 @@ namespace farwire {
 Error::Error(Errc code, const std::string& cause) : runtime_error(cause), code_(code) {}
 
 namespace detail {
-namespace {
-
-std::string printable(std::string_view text) {
-  std::string result;
-  for (const char letter : text) {
-    if (letter >= ' ' && letter <= '~') {
-      result += letter;
-    } else {
-      result += fmt::format("\\x{:02x}", static_cast<unsigned char>(letter));
-    }
-  }
-  return result;
-}
-
-}  // namespace
 
 Error make_error(Errc code, fmt::string_view format, fmt::format_args arguments) {
   return {code, printable(fmt::vformat(format, arguments))};
@@ -56,37 +39,14 @@ void warn(std::string_view text) noexcept try {
   std::fputs("farwire: out of memory\n", stderr);
 }
 
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view blanks = " \t\r\n";
-  const size_t first = text.find_first_not_of(blanks);
-  if (first == std::string_view::npos) return {};
-  return text.substr(first, text.find_last_not_of(blanks) - first + 1);
-}
-
-std::string lower_case(std::string_view text) {
-  std::string result(text);
-  for (char& letter : result) {
-    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
-  }
-  return result;
-}
-
 std::string_view variable(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? "" : trimmed(value);
 }
 
 std::optional<uint64_t> parse_number(std::string_view text, uint64_t largest) {
-  uint64_t number = 0;
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, number);
-  if (error != std::errc{} || stop != end || number > largest) return std::nullopt;
-  return number;
-}
-
-uint64_t random_word() {
-  std::random_device device;
-  return uint64_t{device()} << 32 | device();
+  const auto number = count_from(text);
+  return number <= largest ? number : std::nullopt;
 }
 
 void check_options(const Options& options) {

@@ -1,4 +1,4 @@
-// What the API's sources share. They may not use the engine's own base layer.
+// What the API's sources share.
 #pragma once
 
 #include <fmt/format.h>
@@ -17,15 +17,15 @@
 
 #include "farwire/error.hpp"
 #include "farwire/options.hpp"
+#include "util/format.hpp"
+#include "util/random.hpp"
+#include "util/spin.hpp"
+#include "util/text.hpp"
+#include "util/time.hpp"
 
 namespace farwire::detail {
 
 static_assert(std::endian::native == std::endian::little, "messages are sent as they lie");
-
-using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
-using Instant = Clock::time_point;
-inline constexpr Instant never = Instant::max();
 
 inline Instant after(Timeout timeout) {
   constexpr std::chrono::years as_good_as_forever{100};
@@ -42,16 +42,6 @@ bool wait_until(std::condition_variable& changed, std::unique_lock<std::mutex>& 
   if (deadline != never) return changed.wait_until(lock, deadline, is_met);
   changed.wait(lock, is_met);
   return true;
-}
-
-// fmt 9 has only the conversion, and fmt 12 deprecates it.
-template <class Format>
-fmt::string_view pattern_of(const Format& format) {
-  if constexpr (requires { format.get(); }) {
-    return format.get();
-  } else {
-    return format;
-  }
 }
 
 [[gnu::cold]] Error make_error(Errc code, fmt::string_view format, fmt::format_args arguments);
@@ -72,12 +62,9 @@ std::string errno_text(int code);
 // For a failure that no caller can be told of.
 void warn(std::string_view text) noexcept;
 
-std::string_view trimmed(std::string_view text);
-std::string lower_case(std::string_view text);
 // Trimmed. Empty if it is not set.
 std::string_view variable(const char* name);
 std::optional<uint64_t> parse_number(std::string_view text, uint64_t largest);
-uint64_t random_word();
 void check_options(const Options& options);
 
 inline bool contains(std::span<const std::byte> whole, uintptr_t address, size_t size) {
@@ -153,14 +140,6 @@ inline void copy_bytes(std::byte* to, std::span<const std::byte> from) {
   } else if (!from.empty()) {
     std::memmove(to, from.data(), from.size());
   }
-}
-
-inline void relax() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
 }
 
 // Unlocking is a plain store, which does not wait for a put's stores to reach the other core.

@@ -22,7 +22,7 @@ function(farwire_helper target name)
   add_executable(${target} host_port.cpp ${ARGN})
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} INSTALL_RPATH "$ORIGIN/.."
                         RUNTIME_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
-  target_link_libraries(${target} PRIVATE farwire farwire_base)
+  target_link_libraries(${target} PRIVATE farwire farwire_settings)
   farwire_cold_code(${target})
   install(TARGETS ${target} RUNTIME DESTINATION ${FARWIRE_PRIVATE_LIBDIR})
 endfunction()

@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "base/text.hpp"
 #include "cli/gateway/options.hpp"
+#include "util/text.hpp"
 
 namespace farwire::cli {
 namespace {

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "base/error.hpp"
-#include "base/settings.hpp"
 #include "cli/supervisor.hpp"
+#include "settings/settings.hpp"
+#include "util/error.hpp"
 
 namespace farwire::cli {
 

@@ -12,6 +12,7 @@
 #include "cli/probes.hpp"
 #include "host/cross_memory.hpp"
 #include "host/port_identity.hpp"
+#include "host/udp_obstacles.hpp"
 
 namespace farwire::cli {
 namespace {
@@ -27,18 +28,17 @@ Finding installation() {
   return {Verdict::broken, folder.error().cause, "Install it again, or move the tree as a whole."};
 }
 
-Finding device(const Settings& settings, const Result<host::Network>& network) {
-  const auto identity = network.and_then(
-      [&](const host::Network& it) { return host::PortIdentity::derive(settings, it); });
-  if (!identity) {
-    return {Verdict::broken, identity.error().cause,
-            network ? "Choose another with --interface." : "Let the program use netlink sockets."};
-  }
-  return {Verdict::ok,
-          format("{} on {}, LID {}, GID {}; {}, MTU {}; wire {}, tier {}", settings.device_name,
-                 identity->interface_name, identity->lid, identity->gids[1].ip.text(),
-                 identity->is_ethernet ? "Ethernet" : "InfiniBand", identity->mtu,
-                 name_of(settings.wire), name_of(settings.shm_tier))};
+using Ports = Result<std::vector<host::PortIdentity>>;
+
+Finding device(const Settings& settings, const host::PortIdentity& port) {
+  const std::string fact =
+      format("{} on {}, LID {}, GID {}; {}, MTU {}; wire {}, tier {}", port.device_name,
+             port.interface_name, port.lid, port.gids[1].ip.text(),
+             port.is_ethernet ? "Ethernet" : "InfiniBand", port.mtu, name_of(settings.wire),
+             name_of(settings.shm_tier));
+  if (port.is_up) return {Verdict::ok, fact};
+  return {Verdict::limited, fact,
+          format("Its port is down for as long as {} is.", port.interface_name)};
 }
 
 Finding interfaces(const Result<host::Network>& network) {
@@ -86,7 +86,7 @@ std::string advice_on_tracing() {
 }
 
 Finding copy_tier() {
-  const auto unavailable = [](const Error& error, std::string advice) {
+  const auto unavailable = [](const SystemError& error, std::string advice) {
     return Finding{Verdict::limited,
                    format("unavailable ({}); the slower ring tier takes its place", error.cause),
                    std::move(advice)};
@@ -102,7 +102,7 @@ Finding copy_tier() {
 }
 
 // The processes of one user share the port, so ours may be no obstacle.
-Finding udp_port(const Settings& settings) {
+Finding udp_port(const Settings& settings, const Ports& ports) {
   if (settings.wire == Wire::shm || settings.wire == Wire::iwarp) {
     return {Verdict::ok, format("not used by the {} wire", name_of(settings.wire))};
   }
@@ -111,6 +111,12 @@ Finding udp_port(const Settings& settings) {
     return {Verdict::limited, "privileged, so RoCEv2 needs CAP_NET_BIND_SERVICE",
             format("Choose a --udp-port of {} or more.", first)};
   }
+  const Verdict if_unusable = settings.wire == Wire::roce ? Verdict::broken : Verdict::limited;
+  for (const host::PortIdentity& port : ports.value_or(Ports::value_type())) {
+    const std::string obstacle = host::adapter_in_the_way(port.interface_name, settings.udp_port);
+    if (!obstacle.empty()) return {if_unusable, obstacle};
+  }
+  if (const std::string fault = host::steering_fault(); !fault.empty()) return {if_unusable, fault};
   const auto owner = udp_port_owner(settings.udp_port);
   if (!owner) return {Verdict::ok, "free for RoCEv2"};
   const std::string advice =
@@ -122,8 +128,7 @@ Finding udp_port(const Settings& settings) {
         format("taken by uid {}, which is you; RoCEv2 works only if the holder is farwire", *owner),
         advice};
   }
-  return {settings.wire == Wire::roce ? Verdict::broken : Verdict::limited,
-          format("taken by uid {}, so RoCEv2 cannot work", *owner), advice};
+  return {if_unusable, format("taken by uid {}, so RoCEv2 cannot work", *owner), advice};
 }
 
 Finding socket_buffers() {
@@ -188,14 +193,23 @@ const char* conclusion_for(Wire wire) {
 
 Report diagnose(const Settings& settings) {
   const auto network = host::Network::read();
+  const Ports ports = network.and_then(
+      [&](const host::Network& it) { return host::PortIdentity::derive(settings, it); });
+  Report report;
+  report.add("installation", installation());
+  if (ports) {
+    for (const host::PortIdentity& port : *ports) report.add("device", device(settings, port));
+  } else {
+    report.add("device", {Verdict::broken, ports.error().cause,
+                          network ? "Choose another with --interface."
+                                  : "Let the program use netlink sockets."});
+  }
   const auto findings = std::to_array<std::pair<std::string, Finding>>({
-      {"installation", installation()},
-      {"device", device(settings, network)},
       {"interfaces", interfaces(network)},
       {"shared memory", shared_memory()},
       {"map tier", map_tier()},
       {"copy tier", copy_tier()},
-      {format("UDP port {}", settings.udp_port), udp_port(settings)},
+      {format("UDP port {}", settings.udp_port), udp_port(settings, ports)},
       {"socket buffers", socket_buffers()},
       {"open files", descriptor_limit()},
       {"locked memory", locked_memory_limit()},
@@ -203,8 +217,6 @@ Report diagnose(const Settings& settings) {
       {"address space", size_limit(RLIMIT_AS, 'v')},
       {"real RDMA devices", real_devices()},
   });
-
-  Report report;
   for (const auto& [subject, finding] : findings) report.add(subject, finding);
   report.conclude(conclusion_for(settings.wire),
                   "farwire cannot work here until what is broken is mended.");

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/settings.hpp"
 #include "cli/report.hpp"
+#include "settings/settings.hpp"
 
 namespace farwire::cli {
 

@@ -10,7 +10,7 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "base/log.hpp"
+#include "util/log.hpp"
 
 namespace farwire::cli {
 namespace {

@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "base/error.hpp"
 #include "cli/command_line.hpp"
+#include "util/error.hpp"
 
 namespace farwire::cli {
 

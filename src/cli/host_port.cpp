@@ -4,7 +4,7 @@
 
 #include <stdexcept>
 
-#include "base/text.hpp"
+#include "util/text.hpp"
 
 namespace farwire::cli {
 

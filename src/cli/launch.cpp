@@ -20,7 +20,7 @@ constexpr const char* counter_variable = "FARWIRE_KEEP_COUNTERS";
 
 // Better to hear of a mistyped interface now than from a program that finds no device.
 Result<> check_interface(const Settings& settings) {
-  if (settings.interface.empty()) return {};
+  if (settings.interfaces.empty()) return settings.device_count().map([](unsigned /*count*/) {});
   auto identity = host::PortIdentity::read(settings);
   if (!identity) return pass_on(identity);
   return {};
@@ -76,7 +76,7 @@ Status execute(std::span<char*> command, const std::vector<Variable>& variables)
   const std::string_view name = command.front();
   const std::string action = fmt::format("cannot run '{}'", name);
   execvp(command.front(), command.data());
-  const Error error = fail_errno(action).value();
+  const SystemError error = fail_errno(action).value();
   // EACCES may mean no more than that some folder on PATH is closed to this user.
   const bool searched = name.find('/') == std::string_view::npos;
   if (searched && (error.code == ENOENT || error.code == EACCES) && !is_on_path(name)) {

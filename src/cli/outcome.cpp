@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "base/log.hpp"
 #include "cli/stat.hpp"
+#include "util/log.hpp"
 
 namespace farwire::cli {
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "base/findings.hpp"
 #include "host/counter_reader.hpp"
+#include "util/findings.hpp"
 
 namespace farwire::cli {
 

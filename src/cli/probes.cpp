@@ -14,8 +14,8 @@
 #include <filesystem>
 #include <sstream>
 
-#include "base/mapping.hpp"
 #include "host/text_file.hpp"
+#include "util/mapping.hpp"
 
 namespace farwire::cli {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "base/error.hpp"
+#include "util/error.hpp"
 
 // Questions that `farwire doctor` puts to the machine. None sends a packet or changes anything.
 namespace farwire::cli {

@@ -6,7 +6,7 @@
 #include <array>
 #include <utility>
 
-#include "base/log.hpp"
+#include "util/log.hpp"
 
 namespace farwire::cli {
 namespace {

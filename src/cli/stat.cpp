@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "base/log.hpp"
+#include "util/log.hpp"
 
 namespace farwire::cli {
 namespace {
@@ -36,8 +36,10 @@ std::string_view state_of(const host::QpLabel& label) {
 
 // A process that is new since the earlier reading counts from zero.
 struct Rates {
-  Rates(const StatView& view, pid_t pid) {
-    const auto found = std::ranges::find(view.earlier, pid, &host::ProcessCounters::pid);
+  Rates(const StatView& view, const host::ProcessCounters& process) {
+    const auto found = std::ranges::find_if(view.earlier, [&](const auto& earlier) {
+      return earlier.pid == process.pid && earlier.device == process.device;
+    });
     if (found != view.earlier.end()) before = found->totals.value_or(Totals{});
     seconds = std::chrono::duration<double>(view.interval.value_or(1s)).count();
   }
@@ -145,11 +147,12 @@ Json processes_as_json(Processes processes, const StatView& view) {
   Json list = Json::array();
   for (const host::ProcessCounters& process : processes) {
     Json& json = list.emplace_back(Json{{"pid", process.pid}, {"name", printable(process.name)}});
+    if (!process.device.empty()) json["device"] = printable(process.device);
     if (!process.totals) {
       json["unreadable"] = process.totals.error().cause;
       continue;
     }
-    const Rates rates(view, process.pid);
+    const Rates rates(view, process);
     add_totals(json, *process.totals, view.interval ? &rates : nullptr);
     json["regions"] = {{"count", process.regions}, {"bytes", process.registered_bytes}};
     if (!view.has_detail) continue;
@@ -163,13 +166,16 @@ std::string counters_as_table(Processes processes, const StatView& view) {
   if (processes.empty()) return "No process that this user can see has the device open.\n";
   std::string text;
   for (const host::ProcessCounters& process : processes) {
-    text += fmt::format("{}{} (pid {})\n", text.empty() ? "" : "\n", printable(process.name),
-                        process.pid);
+    const bool has_several_devices = std::ranges::any_of(processes, [&](const auto& other) {
+      return other.pid == process.pid && other.device != process.device;
+    });
+    text += fmt::format("{}{} (pid {}){}\n", text.empty() ? "" : "\n", printable(process.name),
+                        process.pid, has_several_devices ? " on " + printable(process.device) : "");
     if (!process.totals) {
       text += fmt::format("  unreadable: {}\n", process.totals.error().cause);
       continue;
     }
-    text += traffic_table(*process.totals, view, Rates(view, process.pid)) +
+    text += traffic_table(*process.totals, view, Rates(view, process)) +
             counts_line("errors", process.totals->troubles, host::trouble_names) +
             counts_line("drops", process.totals->drops, host::drop_names);
     if (!view.has_detail) continue;

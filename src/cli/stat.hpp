@@ -5,8 +5,8 @@
 #include <span>
 #include <string>
 
-#include "base/time.hpp"
 #include "host/counter_reader.hpp"
+#include "util/time.hpp"
 
 namespace farwire::cli {
 

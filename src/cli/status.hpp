@@ -3,8 +3,8 @@
 #include <cstdio>
 #include <string>
 
-#include "base/error.hpp"
-#include "base/log.hpp"
+#include "util/error.hpp"
+#include "util/log.hpp"
 
 // How the command ends.
 namespace farwire::cli {
@@ -17,7 +17,7 @@ enum Status : int {
   not_found = 127
 };
 
-inline Status complain(const Error& error, Status status) {
+inline Status complain(const SystemError& error, Status status) {
   std::fprintf(stderr, "farwire: %s\n", printable(error.cause).c_str());
   return status;
 }

@@ -12,10 +12,10 @@
 #include <fstream>
 #include <set>
 
-#include "base/findings.hpp"
-#include "base/log.hpp"
 #include "cli/outcome.hpp"
 #include "host/text_file.hpp"
+#include "util/findings.hpp"
+#include "util/log.hpp"
 
 namespace farwire::cli {
 namespace {

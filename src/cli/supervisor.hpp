@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "base/error.hpp"
-#include "base/settings.hpp"
+#include "settings/settings.hpp"
+#include "util/error.hpp"
 
 namespace farwire::cli {
 

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <filesystem>
 #include <optional>
+#include <span>
 
 #include "host/text_file.hpp"
 
@@ -42,14 +43,28 @@ Descriptor open_to_read(const fs::path& path) {
   return Descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
 }
 
+std::string text_of(std::span<const char> field) {
+  return {field.data(), strnlen(field.data(), field.size())};
+}
+
+void sort_by_process(std::vector<ProcessCounters>& found) {
+  // By length first, which puts farwire2 before farwire10.
+  std::ranges::sort(found, {}, [](const ProcessCounters& one) {
+    return std::tuple(one.pid, one.device.size(), std::string_view(one.device));
+  });
+}
+
 // Empty while the process is still setting it up.
 std::optional<CounterFile> read_header(const Descriptor& file) {
   CounterFile header{};
-  const bool is_read = file && pread(file.get(), &header, sizeof header, 0) == sizeof header;
+  const bool is_read = file && pread(file.get(), &header, sizeof header, 0) >=
+                                   ssize_t{CounterFile::size_in_layout_4};
+  if (header.version != CounterFile::current_version) header.device_name = {};
   return is_read && header.version != 0 ? std::optional(header) : std::nullopt;
 }
 
-Descriptor open_counters(const fs::path& process) {
+std::vector<Descriptor> open_counters(const fs::path& process) {
+  std::vector<Descriptor> files;
   const std::string wanted = fmt::format("/memfd:{} (deleted)", CounterFile::name);
   for (const fs::path& link : entries_of(process / "fd")) {
     std::error_code error;
@@ -58,24 +73,25 @@ Descriptor open_counters(const fs::path& process) {
     const bool is_its_own =
         target.extension() == CounterFile::kept_suffix &&
         (fs::symlink_status(link, error).permissions() & fs::perms::owner_write) != fs::perms::none;
-    if (target == wanted || is_its_own) return open_to_read(link);
+    if (target == wanted || is_its_own) files.push_back(open_to_read(link));
   }
-  return {};
+  return files;
 }
 
 // Reading, unlike mapping, makes no page resident and survives a file that shrinks.
 Result<Tally<uint64_t>> sum_blocks(const Descriptor& file, const CounterFile& header,
                                    std::vector<QpCounters>& qps) {
-  if (header.version != CounterFile::current_version) {
-    return fail(EPROTO, "its counters have layout {} and this farwire reads layout {}",
+  if (header.version < 4 || header.version > CounterFile::current_version) {
+    return fail(EPROTO, "its counters have layout {} and this farwire reads layouts 4 to {}",
                 header.version, CounterFile::current_version);
   }
+  const size_t start = header.version == 4 ? CounterFile::size_in_layout_4 : sizeof header;
   Tally<uint64_t> sum{};
   std::vector<QpCounters> blocks;
   for (size_t done = 0; done < header.blocks_used; done += blocks.size()) {
     blocks.resize(std::min(blocks_per_read, header.blocks_used - done));
     const size_t size = blocks.size() * sizeof(QpCounters);
-    const auto offset = static_cast<off_t>(sizeof header + done * sizeof(QpCounters));
+    const auto offset = static_cast<off_t>(start + done * sizeof(QpCounters));
     if (pread(file.get(), blocks.data(), size, offset) != static_cast<ssize_t>(size)) {
       return fail(EPROTO, "its counters are cut short");
     }
@@ -94,6 +110,7 @@ ProcessCounters read_process(const Descriptor& file, const CounterFile& first, p
   CounterFile header = first;
   for (int tries = 1;; ++tries) {
     ProcessCounters process{pid, name, {}, header.regions, header.registered_bytes};
+    process.device = text_of(header.device_name);
     process.totals = sum_blocks(file, header, process.qps);
     const uint32_t before = header.moves;
     header = read_header(file).value_or(header);
@@ -108,13 +125,14 @@ std::vector<ProcessCounters> read_published_counters() {
   for (const fs::path& process : entries_of("/proc")) {
     const auto pid = pid_of(process);
     if (!pid) continue;
-    const Descriptor file = open_counters(process);
-    if (const auto header = read_header(file)) {
-      found.push_back(
-          read_process(file, *header, *pid, read_text_file(process / "comm").value_or("")));
+    for (const Descriptor& file : open_counters(process)) {
+      if (const auto header = read_header(file)) {
+        found.push_back(
+            read_process(file, *header, *pid, read_text_file(process / "comm").value_or("")));
+      }
     }
   }
-  std::ranges::sort(found, {}, &ProcessCounters::pid);
+  sort_by_process(found);
   return found;
 }
 
@@ -128,13 +146,11 @@ Result<std::vector<ProcessCounters>> read_kept_counters(const std::string& folde
     if (path.extension() != CounterFile::kept_suffix) continue;
     const Descriptor file = open_to_read(path);
     if (const auto header = read_header(file)) {
-      const auto& name = header->process_name;
-      found.push_back(read_process(file, *header, header->pid,
-                                   {name.data(), strnlen(name.data(), name.size())}));
+      found.push_back(read_process(file, *header, header->pid, text_of(header->process_name)));
       found.back().file = path;
     }
   }
-  std::ranges::sort(found, {}, &ProcessCounters::pid);
+  sort_by_process(found);
   return found;
 }
 

@@ -11,6 +11,7 @@ struct alignas(cache_line) QpCounters : Tally<uint64_t> {
   QpLabel label;
 };
 
+// Of one device of a process.
 struct ProcessCounters {
   pid_t pid;
   std::string name;
@@ -18,10 +19,12 @@ struct ProcessCounters {
   uint64_t regions;
   uint64_t registered_bytes;
   std::vector<QpCounters> qps;
-  std::string file;  // If they were kept in one.
+  std::string device;  // Empty in layout 4.
+  std::string file;    // If they were kept in one.
 };
 
-// The counters of every process that this user may look at, by process id. It disturbs none.
+// The counters of every process that this user may look at, by process id and device. It disturbs
+// none.
 std::vector<ProcessCounters> read_published_counters();
 // Those that were kept in a folder, whether or not their processes still run.
 Result<std::vector<ProcessCounters>> read_kept_counters(const std::string& folder);

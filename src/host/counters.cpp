@@ -33,7 +33,8 @@ Result<SharedMemory> create_kept_file(const std::string& folder, size_t size) {
 
 }  // namespace
 
-Result<PublishedCounters> PublishedCounters::create(uint32_t block_count,
+Result<PublishedCounters> PublishedCounters::create(std::string_view device_name,
+                                                    uint32_t block_count,
                                                     const std::string& folder) {
   const size_t size = counter_file_size(block_count);
   auto memory = folder.empty() ? SharedMemory::create(CounterFile::name, size)
@@ -48,6 +49,7 @@ Result<PublishedCounters> PublishedCounters::create(uint32_t block_count,
         .value_or("")
         .copy(header.process_name.data(), header.process_name.size() - 1);
   }
+  device_name.copy(header.device_name.data(), header.device_name.size() - 1);
   header.version = CounterFile::current_version;
   return counters;
 }

@@ -8,9 +8,9 @@
 #include <string>
 #include <string_view>
 
-#include "base/error.hpp"
-#include "base/mapping.hpp"
 #include "host/ip_address.hpp"
+#include "util/error.hpp"
+#include "util/mapping.hpp"
 
 namespace farwire::host {
 
@@ -106,7 +106,7 @@ struct QpLabel {
 };
 
 // Each QP counts in a block of its own, under its own lock, so counting needs no atomic
-// instruction. Block 0 has the rest, and what destroyed QPs had. Their sum is the process's.
+// instruction. Block 0 has the rest, and what destroyed QPs had. Their sum is the device's.
 struct alignas(cache_line) CounterBlock : Tally<Counter> {
   QpLabel label;
 
@@ -129,7 +129,9 @@ struct alignas(cache_line) CounterFile {
   static constexpr std::string_view kept_suffix = ".farwire-counters";
   // Raise it with any change to this header, the blocks or their enumerations. Users keep these
   // files, so the reader must then go on reading the layouts from 4 on.
-  static constexpr uint32_t current_version = 4;
+  static constexpr uint32_t current_version = 5;
+  // Layout 4 is the same without `device_name`.
+  static constexpr size_t size_in_layout_4 = 64;
 
   uint32_t version;
   uint32_t blocks_used;
@@ -138,13 +140,15 @@ struct alignas(cache_line) CounterFile {
   uint32_t moves;  // Odd while counts are moving to block 0.
   uint64_t regions;
   uint64_t registered_bytes;  // Without those of on-demand regions.
+  alignas(size_in_layout_4) std::array<char, 64> device_name;
 };
 
-// This process's counters, in a memfd that `farwire stat` opens through /proc/PID/fd.
+// A device's counters, in a memfd that `farwire stat` opens through /proc/PID/fd.
 class PublishedCounters {
  public:
   // With a `folder`, they are in a new file there instead, which stays however the process ends.
-  static Result<PublishedCounters> create(uint32_t block_count, const std::string& folder = {});
+  static Result<PublishedCounters> create(std::string_view device_name, uint32_t block_count,
+                                          const std::string& folder = {});
   // Makes sure that counting in the first blocks cannot meet a full disk.
   Result<> reserve(size_t block_count) const;
   // Blocks are used from index 0 up; readers look no further than the highest one handed out.

@@ -1,14 +1,16 @@
 #include "host/local_socket.hpp"
 
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
-#include "base/cancellation.hpp"
 #include "host/peer_user.hpp"
+#include "util/cancellation.hpp"
 
 namespace farwire::host {
 namespace {
@@ -42,11 +44,20 @@ bool identify(const Descriptor& socket, ucred& peer) {
 
 }  // namespace
 
-Result<LocalSocket> LocalSocket::if_same_user(Descriptor socket) {
+size_t most_untrusted_sockets() {
+  rlimit descriptors{};
+  getrlimit(RLIMIT_NOFILE, &descriptors);
+  return std::clamp<rlim_t>(descriptors.rlim_cur / 8, 4, 1024);
+}
+
+Result<LocalSocket> LocalSocket::admit(Descriptor socket, Users users, bool is_caller) {
   ucred peer{};
   if (!identify(socket, peer)) return fail_errno("cannot identify a local peer");
-  const PeerUser user = user_of_peer(socket.get(), peer);
-  if (user == PeerUser::same) return LocalSocket(std::move(socket), peer.pid);
+  const PeerUser user =
+      is_caller ? user_of_listener(socket.get(), peer) : user_of_caller(socket.get(), peer);
+  if (user == PeerUser::same || users == Users::any) {
+    return LocalSocket(std::move(socket), peer, user == PeerUser::same);
+  }
   if (user == PeerUser::unknown) {
     return fail(
         EACCES,
@@ -59,10 +70,10 @@ Result<LocalSocket> LocalSocket::if_same_user(Descriptor socket) {
   return fail(EACCES, "it belongs to {}, and shared memory joins only one user's processes", owner);
 }
 
-Result<LocalSocket> LocalSocket::connect(std::string_view name) {
+Result<LocalSocket> LocalSocket::connect(std::string_view name, Users users) {
   auto socket = socket_at(SOCK_SEQPACKET, name, ::connect);
   if (!socket) return pass_on(socket);
-  return if_same_user(std::move(*socket));
+  return admit(std::move(*socket), users, true);
 }
 
 std::optional<LocalSocket> LocalSocket::try_connect(std::string_view name) {
@@ -70,18 +81,18 @@ std::optional<LocalSocket> LocalSocket::try_connect(std::string_view name) {
   Descriptor made(socket(AF_UNIX, SOCK_SEQPACKET | socket_flags, 0));
   ucred peer{};
   if (!made || !call_at(made, name, ::connect) || !identify(made, peer)) return std::nullopt;
-  if (user_of_peer(made.get(), peer) != PeerUser::same) {
+  if (user_of_listener(made.get(), peer) != PeerUser::same) {
     errno = EACCES;
     return std::nullopt;
   }
-  return LocalSocket(std::move(made), peer.pid);
+  return LocalSocket(std::move(made), peer, true);
 }
 
-Result<LocalSocket> LocalSocket::accept(int listener) {
+Result<LocalSocket> LocalSocket::accept(int listener, Users users) {
   auto socket = Descriptor::from(accept4(listener, nullptr, nullptr, socket_flags),
                                  "cannot accept a local peer");
   if (!socket) return pass_on(socket);
-  return if_same_user(std::move(*socket));
+  return admit(std::move(*socket), users, false);
 }
 
 LocalSocket::Status LocalSocket::send(std::span<const std::byte> message,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <sys/socket.h>
 #include <sys/types.h>
 
 #include <cstddef>
@@ -10,14 +11,26 @@
 #include <string_view>
 #include <vector>
 
-#include "base/descriptor.hpp"
-#include "base/error.hpp"
+#include "util/descriptor.hpp"
+#include "util/error.hpp"
+#include "util/time.hpp"
 
 // Sockets between the processes of one network namespace. Their names are abstract, so they leave
 // no file behind, and the kernel frees a name the moment its holder dies. None blocks.
 namespace farwire::host {
 
-// An ordered, reliable stream of messages to one process of this user.
+// A process that dies lets go of its names and ports one by one, so its heir may find one free and
+// the next still taken for this long.
+inline constexpr Duration time_to_die = 200ms;
+
+// Whom a socket may lead to.
+enum class Users : uint8_t { own, any };
+
+// How many sockets other users or hosts may make us hold at one place. They must leave the program
+// most of its descriptors.
+size_t most_untrusted_sockets();
+
+// An ordered, reliable stream of messages to one process.
 class LocalSocket {
  public:
   static constexpr size_t max_descriptors = 4;
@@ -32,26 +45,32 @@ class LocalSocket {
 
   LocalSocket() = default;
   // ECONNREFUSED if nobody listens there; EACCES if another user does; EAGAIN if its queue is full.
-  static Result<LocalSocket> connect(std::string_view name);
+  static Result<LocalSocket> connect(std::string_view name, Users users = Users::own);
   // The same with the reason in errno, so it never allocates. It is no cancellation point.
   static std::optional<LocalSocket> try_connect(std::string_view name);
-  // EAGAIN if nobody is waiting. Other users are turned away.
-  static Result<LocalSocket> accept(int listener);
+  // EAGAIN if nobody is waiting.
+  static Result<LocalSocket> accept(int listener, Users users = Users::own);
 
   Status send(std::span<const std::byte> message, std::span<const int> descriptors = {}) const;
   Received receive(std::span<std::byte> buffer) const;
 
   int fd() const { return socket_.get(); }
   // 0 if the peer is in a PID namespace that we cannot see into.
-  pid_t peer_pid() const { return peer_pid_; }
+  pid_t peer_pid() const { return peer_.pid; }
+  bool is_of_own_user() const { return is_of_own_user_; }
+  // Where process ids cannot be seen, it goes by the user.
+  bool has_same_peer_as(const LocalSocket& other) const {
+    return peer_.pid == other.peer_.pid && (peer_.pid != 0 || peer_.uid == other.peer_.uid);
+  }
 
  private:
-  LocalSocket(Descriptor socket, pid_t peer_pid)
-      : socket_(std::move(socket)), peer_pid_(peer_pid) {}
-  static Result<LocalSocket> if_same_user(Descriptor socket);
+  LocalSocket(Descriptor socket, const ucred& peer, bool is_of_own_user)
+      : socket_(std::move(socket)), peer_(peer), is_of_own_user_(is_of_own_user) {}
+  static Result<LocalSocket> admit(Descriptor socket, Users users, bool is_caller);
 
   Descriptor socket_;
-  pid_t peer_pid_ = 0;
+  ucred peer_{};
+  bool is_of_own_user_ = false;
 };
 
 // EADDRINUSE if the name is taken.

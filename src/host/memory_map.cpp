@@ -10,8 +10,8 @@
 #include <charconv>
 #include <cstring>
 
-#include "base/descriptor.hpp"
-#include "base/mapping.hpp"
+#include "util/descriptor.hpp"
+#include "util/mapping.hpp"
 
 // System calls are raw here because libc's open, pread and msync are cancellation points.
 

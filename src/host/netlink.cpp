@@ -6,8 +6,8 @@
 
 #include <vector>
 
-#include "base/cancellation.hpp"
-#include "base/descriptor.hpp"
+#include "util/cancellation.hpp"
+#include "util/descriptor.hpp"
 
 namespace farwire::host::netlink {
 namespace {

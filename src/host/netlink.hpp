@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "base/error.hpp"
+#include "util/error.hpp"
 
 // Reading the kernel's tables of links, addresses and routes: rtnetlink(7).
 namespace farwire::host::netlink {

@@ -109,6 +109,11 @@ const Interface* default_interface(const Network& network) {
   };
   const Interface* found =
       first(network, [&](const Interface& it) { return usable(it) && it.has_default_route; });
+  const auto has_routable = [&](const Interface& it) {
+    return usable(it) &&
+           !std::ranges::all_of(it.addresses, &IpAddress::is_link_local, &InterfaceAddress::ip);
+  };
+  if (found == nullptr) found = first(network, has_routable);
   if (found == nullptr) found = first(network, usable);
   return found != nullptr ? found : first(network, &Interface::loopback);
 }
@@ -192,6 +197,12 @@ bool Network::owns(const IpAddress& ip) const {
          std::ranges::any_of(interfaces, [&](const Interface& it) { return has_address(it, ip); });
 }
 
+bool Network::has_only_loopback() const {
+  return std::ranges::all_of(interfaces, [](const Interface& it) {
+    return it.loopback || !it.up || it.addresses.empty();
+  });
+}
+
 Result<NextHop> route_to(const IpAddress& destination, std::optional<IpAddress> source,
                          uint32_t scope) {
   if (source && source->is_wildcard()) source.reset();
@@ -223,15 +234,6 @@ Result<NextHop> route_to(const IpAddress& destination, std::optional<IpAddress> 
     hop.mtu = *mtu;
   }
   return hop;
-}
-
-bool may_be_local(const IpAddress& ip) {
-  if (ip.is_link_local()) return true;  // The table cannot judge it without its interface.
-  bool is_local = false;
-  const auto asked = route_question(ip, std::nullopt, 0).ask([&](const Row& route) {
-    is_local = route.header<rtmsg>().rtm_type == RTN_LOCAL;
-  });
-  return asked ? is_local : asked.error().code != ENETUNREACH;
 }
 
 unsigned roce_mtu(unsigned link_mtu, bool ipv4) {

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "base/error.hpp"
 #include "host/ip_address.hpp"
+#include "util/error.hpp"
 
 namespace farwire::host {
 
@@ -33,10 +33,12 @@ struct Network {
   static Result<Network> read();
 
   // The interface that `name_or_address` names. For "": the one with the default route, else the
-  // first that is up and has an address, else loopback.
+  // first that is up and has a routable address, else one with any address, else loopback.
   Result<const Interface*> choose(std::string_view name_or_address) const;
   // Whether `ip` is this host's. All of 127.0.0.0/8 and ::1 always are.
   bool owns(const IpAddress& ip) const;
+  // Then nothing can arrive from another host.
+  bool has_only_loopback() const;
 };
 
 // How a packet leaves this host.
@@ -51,9 +53,6 @@ struct NextHop {
 // a link-local or multicast destination, and counts for no other.
 Result<NextHop> route_to(const IpAddress& destination, std::optional<IpAddress> source,
                          uint32_t scope);
-
-// False if the routing table says that `ip` is not this host's. Far cheaper than Network::read().
-bool may_be_local(const IpAddress& ip);
 
 inline constexpr unsigned smallest_roce_mtu = 256;
 inline constexpr unsigned largest_roce_mtu = 4096;

@@ -12,11 +12,14 @@
 #include <atomic>
 #include <charconv>
 #include <csignal>
+#include <cstring>
+#include <optional>
 
-#include "base/cancellation.hpp"
-#include "base/descriptor.hpp"
-#include "base/old_headers.hpp"
 #include "host/blocked_signals.hpp"
+#include "host/text_file.hpp"
+#include "util/cancellation.hpp"
+#include "util/descriptor.hpp"
+#include "util/old_headers.hpp"
 
 // glibc's other name for clone, which ThreadSanitizer does not take for a fork.
 // NOLINTNEXTLINE(bugprone-reserved-identifier)
@@ -77,7 +80,7 @@ struct Inquiry {
 };
 
 // It runs on its parent's memory, so it calls nothing that a program or a sanitizer hooks.
-[[gnu::no_sanitize("address", "thread")]] int inquire(void* argument) {
+__attribute__((no_sanitize("address", "thread"))) int inquire(void* argument) {
   const auto& inquiry = *static_cast<const Inquiry*>(argument);
   const long map = syscall(SYS_openat, AT_FDCWD, "/proc/self/uid_map", O_WRONLY);
   ucred peer{};
@@ -109,7 +112,20 @@ PeerUser judge_from_new_namespace(int socket, uid_t own) {
   return static_cast<PeerUser>(WEXITSTATUS(status));
 }
 
-}  // namespace
+// The effective one, from the line "Uid: REAL EFFECTIVE ...".
+std::optional<uid_t> present_uid_of(pid_t pid) {
+  std::array<char, 512> text{};
+  fmt::format_to(text.data(), "/proc/{}/status", pid);
+  const Descriptor file(open(text.data(), O_RDONLY | O_CLOEXEC));
+  if (!file || read(file.get(), text.data(), text.size() - 1) <= 0) return std::nullopt;
+  const char* line = std::strstr(text.data(), "\nUid:\t");
+  const char* field = line != nullptr ? std::strchr(line + std::strlen("\nUid:\t"), '\t') : nullptr;
+  uid_t uid = 0;
+  if (field == nullptr || std::from_chars(field + 1, &text.back(), uid).ec != std::errc{}) {
+    return std::nullopt;
+  }
+  return uid;
+}
 
 PeerUser user_of_peer(int socket, const ucred& peer) {
   if (peer.uid != geteuid()) return PeerUser::other;
@@ -122,6 +138,20 @@ PeerUser user_of_peer(int socket, const ucred& peer) {
   if (life == PeerLife::alive && by_signal != PeerUser::unknown) return by_signal;
   const PeerUser by_namespace = judge_from_new_namespace(socket, peer.uid);
   return by_namespace == PeerUser::unknown && life == PeerLife::untold ? by_signal : by_namespace;
+}
+
+}  // namespace
+
+PeerUser user_of_listener(int socket, ucred& peer) {
+  const NoCancellation no_cancellation;
+  if (peer.uid == 0 && peer.pid != 0 && is_proc_ours() && life_of_peer(socket) != PeerLife::ended) {
+    peer.uid = present_uid_of(peer.pid).value_or(0);
+  }
+  return user_of_peer(socket, peer);
+}
+
+PeerUser user_of_caller(int socket, const ucred& peer) {
+  return peer.uid == 0 ? PeerUser::same : user_of_peer(socket, peer);
 }
 
 }  // namespace farwire::host

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "base/random.hpp"
+#include "util/random.hpp"
 
 namespace farwire::host {
 namespace {
@@ -66,10 +66,11 @@ Result<std::vector<Descriptor>> PortClaim::listen() const {
   return listeners;
 }
 
-Result<LocalSocket> connect_to_port(uint16_t space, const IpAddress& ip, uint16_t port) {
-  auto socket = LocalSocket::connect(name_of(space, ip, port));
+Result<LocalSocket> connect_to_port(uint16_t space, const IpAddress& ip, uint16_t port,
+                                    Users users) {
+  auto socket = LocalSocket::connect(name_of(space, ip, port), users);
   if (socket || socket.error().code != ECONNREFUSED) return socket;
-  return LocalSocket::connect(name_of(space, IpAddress::wildcard(ip.is_ipv4()), port));
+  return LocalSocket::connect(name_of(space, IpAddress::wildcard(ip.is_ipv4()), port), users);
 }
 
 Result<uint16_t> EphemeralPorts::take() {

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "base/descriptor.hpp"
 #include "host/local_socket.hpp"
 #include "host/network.hpp"
+#include "util/descriptor.hpp"
 
 // Who owns which rdma_cm port in this network namespace.
 namespace farwire::host {
@@ -42,8 +42,9 @@ class PortClaim {
   std::vector<Descriptor> holds_;
 };
 
-// ECONNREFUSED if nobody listens there; EACCES if another user does.
-Result<LocalSocket> connect_to_port(uint16_t space, const IpAddress& ip, uint16_t port);
+// ECONNREFUSED if nobody listens there; EACCES if none of `users` does.
+Result<LocalSocket> connect_to_port(uint16_t space, const IpAddress& ip, uint16_t port,
+                                    Users users);
 
 // Source ports that no other process hands out. They are claimed in blocks, so that a connection
 // does not cost a descriptor.

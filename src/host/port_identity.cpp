@@ -1,6 +1,7 @@
 #include "host/port_identity.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 
 namespace farwire::host {
@@ -86,30 +87,35 @@ void add_other_addresses(std::vector<Gid>& gids, const Interface& chosen, const 
   }
 }
 
-}  // namespace
+constexpr size_t own_gid_count = 4;
 
-Result<PortIdentity> PortIdentity::derive(const Settings& settings, const Network& network) {
-  auto choice = network.choose(settings.interface);
-  if (!choice) return pass_on(choice);
-  const Interface& chosen = **choice;
-
+Result<PortIdentity> identity_on(const Interface& chosen, unsigned index, const Settings& settings,
+                                 const Network& network) {
   const auto addresses = addresses_of(chosen);
-  const auto named = IpAddress::parse(settings.interface);
+  const auto named = IpAddress::parse(settings.interface_of_device(index));
   const auto ipv4 = best_address(addresses, true, named);
   const auto ipv6 = best_address(addresses, false, named);
   if (!ipv4 && !ipv6) {
     return fail(EADDRNOTAVAIL, "interface {} has no IP address; give it one or choose another",
                 chosen.name);
   }
-  const InterfaceAddress primary = ipv4 ? *ipv4 : *ipv6;
 
-  PortIdentity identity{.interface_name = chosen.name,
+  const InterfaceAddress primary = ipv4 ? *ipv4 : *ipv6;
+  const bool stays_active = settings.interfaces.empty() &&
+                            (settings.wire == Wire::automatic || settings.wire == Wire::shm);
+  PortIdentity identity{.device_index = index,
+                        .device_name = settings.name_of_device(index),
+                        .interface_name = chosen.name,
                         .interface_index = chosen.index,
                         .address = primary,
+                        .is_up = chosen.up || stays_active,
+                        .stays_active = stays_active,
                         .is_ethernet = looks_like_ethernet(settings),
-                        .is_roce = looks_like_ethernet(settings) && settings.wire != Wire::iwarp,
+                        .gid_type = looks_like_ethernet(settings) && settings.wire != Wire::iwarp
+                                        ? IBV_GID_TYPE_ROCE_V2
+                                        : IBV_GID_TYPE_IB,
                         .mtu = mtu_of(chosen, settings.wire, ipv6.has_value()),
-                        .guid = guid_of(primary.ip),
+                        .guid = guid_of(primary.ip) | uint64_t{index} << 36,
                         .lid = lid_for(primary)};
   for (const IpAddress& ip : {primary.ip, primary.ip, ipv6.value_or(primary).ip, primary.ip}) {
     identity.gids.push_back({ip, chosen.index, chosen.name});
@@ -118,9 +124,87 @@ Result<PortIdentity> PortIdentity::derive(const Settings& settings, const Networ
   return identity;
 }
 
-Result<PortIdentity> PortIdentity::read(const Settings& settings) {
+// Gives each address that is new the first empty entry after the interface's own.
+void add_new_addresses(PortIdentity& port, const Network& network) {
+  for (const Interface& interface : network.interfaces) {
+    for (const auto& [ip, prefix_length] : interface.addresses) {
+      // Each container that starts brings such an address, which no peer would use.
+      const bool is_noise = ip.is_link_local() && interface.index != port.interface_index;
+      if (!interface.up || is_noise || port.index_of(ip)) continue;
+      auto entry = std::find_if(port.gids.begin() + own_gid_count, port.gids.end(),
+                                std::mem_fn(&Gid::is_empty));
+      if (entry == port.gids.end() && port.gids.size() == PortIdentity::gid_table_length - 1)
+        return;
+      if (entry == port.gids.end()) entry = port.gids.emplace(entry);
+      *entry = {ip, interface.index, interface.name};
+    }
+  }
+}
+
+}  // namespace
+
+Result<std::vector<PortIdentity>> PortIdentity::derive(const Settings& settings,
+                                                       const Network& network) {
+  auto count = settings.device_count();
+  if (!count) return pass_on(count);
+  std::vector<PortIdentity> ports;
+  for (unsigned index = 0; index < *count; ++index) {
+    auto port =
+        network.choose(settings.interface_of_device(index)).and_then([&](const auto* chosen) {
+          return identity_on(*chosen, index, settings, network);
+        });
+    if (!port) return pass_on(port);
+    for (const PortIdentity& earlier : ports) {
+      if (settings.interfaces.size() > 1 && earlier.address.ip == port->address.ip) {
+        return fail(EINVAL, "--interface names {} twice; --devices gives several devices on it",
+                    port->interface_name);
+      }
+    }
+    ports.push_back(std::move(*port));
+  }
+  return ports;
+}
+
+Result<std::vector<PortIdentity>> PortIdentity::read(const Settings& settings) {
   return Network::read().and_then(
       [&](const Network& network) { return derive(settings, network); });
+}
+
+PortIdentity PortIdentity::following(const Settings& settings, const Network& network) const {
+  // It may have been renamed, or removed and made again.
+  const auto& all = network.interfaces;
+  auto own = std::ranges::find(all, interface_index, &Interface::index);
+  if (own == all.end()) own = std::ranges::find(all, interface_name, &Interface::name);
+
+  PortIdentity next = *this;
+  next.is_up = stays_active || (own != all.end() && own->up);
+  std::vector<Gid> own_gids(own_gid_count);
+  if (stays_active) std::copy_n(gids.begin(), own_gid_count, own_gids.begin());
+  if (own != all.end()) {
+    const auto fresh = identity_on(*own, device_index, settings, network);
+    next.interface_name = own->name;
+    next.interface_index = own->index;
+    if (fresh) next.mtu = fresh->mtu;
+    // Between two leases an interface has only its link-local address, which is no successor.
+    if (fresh && (!fresh->address.ip.is_link_local() || address.ip.is_link_local())) {
+      next.address = fresh->address;
+      next.lid = fresh->lid;
+      std::copy_n(fresh->gids.begin(), own_gid_count, own_gids.begin());
+    }
+  }
+
+  for (size_t index = 0; index < gids.size(); ++index) {
+    if (!gids[index].is_empty() && network.owns(gids[index].ip)) continue;
+    next.gids[index] = index < own_gid_count ? own_gids[index] : Gid{};
+  }
+  add_new_addresses(next, network);
+  return next;
+}
+
+std::optional<uint8_t> PortIdentity::index_of(const IpAddress& ip) const {
+  const auto found = std::ranges::find(gids, ip, &Gid::ip);
+  if (found == gids.end() || found->is_empty()) return std::nullopt;
+  return static_cast<uint8_t>(found - gids.begin());
 }
 
 std::optional<IpAddress> PortIdentity::address_of(uint16_t peer_lid) const {

@@ -1,18 +1,20 @@
 #pragma once
 
+#include <infiniband/verbs.h>
+
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "base/error.hpp"
-#include "base/settings.hpp"
 #include "host/ip_address.hpp"
 #include "host/network.hpp"
+#include "settings/settings.hpp"
+#include "util/error.hpp"
 
 namespace farwire::host {
 
-// How the device and its one port name themselves. It follows from the settings and the network
+// How a device and its one port name themselves. It follows from the settings and the network
 // alone, so every process of a namespace, the sysfs view and `farwire doctor` agree on it.
 struct PortIdentity {
   static constexpr unsigned gid_table_length = 32;
@@ -25,13 +27,21 @@ struct PortIdentity {
     IpAddress ip;
     unsigned interface_index;
     std::string interface_name;
+
+    bool is_empty() const { return interface_index == 0; }
+    bool operator==(const Gid&) const = default;
   };
 
+  unsigned device_index;
+  std::string device_name;
   std::string interface_name;
   unsigned interface_index;
   InterfaceAddress address;  // The one that gives the GUID, the LID and GID 1.
+  bool is_up;
+  // Local peers need no interface, so unless the user has named one, the port outlives it.
+  bool stays_active;
   bool is_ethernet;
-  bool is_roce;   // Ethernet, and not iWARP.
+  ibv_gid_type gid_type;
   unsigned mtu;   // Bytes of payload in a packet: a power of two from 256 to 4096.
   uint64_t guid;  // In host order. Never 0.
   // The host's number in its IPv4 subnet, or with no such subnet the last 16 bits of its address,
@@ -40,11 +50,21 @@ struct PortIdentity {
   // Scripts assume indexes 0, 1 and 3, so each holds the chosen interface's IPv4 address (its IPv6
   // address if it has none). Index 2 holds its IPv6 address (else the same as 1), and the host's
   // other addresses follow, loopback last. The rest of the table, at least one entry, is empty.
+  // Later, addresses keep their indexes, so those that go leave empty entries.
   std::vector<Gid> gids;
 
-  static Result<PortIdentity> derive(const Settings& settings, const Network& network);
+  // One for each device.
+  static Result<std::vector<PortIdentity>> derive(const Settings& settings, const Network& network);
   // From the network as it is now.
-  static Result<PortIdentity> read(const Settings& settings);
+  static Result<std::vector<PortIdentity>> read(const Settings& settings);
+  // What becomes of this one as the network changes.
+  PortIdentity following(const Settings& settings, const Network& network) const;
+
+  // Null for an empty entry.
+  const Gid* gid_at(size_t index) const {
+    return index < gids.size() && !gids[index].is_empty() ? &gids[index] : nullptr;
+  }
+  std::optional<uint8_t> index_of(const IpAddress& ip) const;
 
   // The host of our subnet that has this LID, if one can. In a subnet so large that several can,
   // it is the one in the same run of 0xbfff addresses as ours.

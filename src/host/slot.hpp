@@ -2,13 +2,13 @@
 
 #include <cstdint>
 
-#include "base/descriptor.hpp"
-#include "base/error.hpp"
 #include "host/local_socket.hpp"
+#include "util/descriptor.hpp"
+#include "util/error.hpp"
 
 namespace farwire::host {
 
-// A process's number within its network namespace. It makes the top bits of its QP numbers, which
+// A device's number within its network namespace. It makes the top bits of its QP numbers, which
 // are therefore unique among all processes and users, and lead to their owner.
 enum class SlotNumber : uint16_t {};
 
@@ -27,10 +27,12 @@ constexpr uint32_t within_slot(uint32_t qp_number) {
 struct Slot {
   SlotNumber number;
   Descriptor listener;
+  Descriptor packet_listener;  // For other users. Whoever serves it takes it.
 
   static Result<Slot> claim();
 };
 
 Result<LocalSocket> connect_to_slot(SlotNumber number);
+Result<LocalSocket> connect_to_packet_listener(SlotNumber number);
 
 }  // namespace farwire::host

@@ -4,8 +4,9 @@
 #include <unistd.h>
 
 #include <array>
+#include <cstdlib>
 
-#include "base/descriptor.hpp"
+#include "util/descriptor.hpp"
 
 namespace farwire::host {
 
@@ -22,6 +23,12 @@ std::optional<std::string> read_text_file(const std::string& path) {
   }
   if (text.ends_with('\n')) text.pop_back();
   return text;
+}
+
+bool is_proc_ours() {
+  std::array<char, 16> self{};
+  return readlink("/proc/self", self.data(), self.size() - 1) > 0 &&
+         std::strtol(self.data(), nullptr, 10) == getpid();
 }
 
 }  // namespace farwire::host

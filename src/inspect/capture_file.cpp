@@ -7,8 +7,8 @@
 
 #include <system_error>
 
-#include "base/cancellation.hpp"
-#include "base/log.hpp"
+#include "util/cancellation.hpp"
+#include "util/log.hpp"
 #include "wire/pcap.hpp"
 
 namespace farwire::inspect {

@@ -5,8 +5,8 @@
 #include <span>
 #include <string>
 
-#include "base/descriptor.hpp"
-#include "base/time.hpp"
+#include "util/descriptor.hpp"
+#include "util/time.hpp"
 
 namespace farwire::inspect {
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 
-#include "base/log.hpp"
-#include "core/explanation.hpp"
+#include "core/qp/explanation.hpp"
 #include "inspect/symbols.hpp"
 #include "memory/region_access.hpp"
+#include "util/log.hpp"
 #include "wire/mpa.hpp"
 
 namespace farwire::inspect {

@@ -4,7 +4,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "core/memory_region.hpp"
+#include "core/mr/memory_region.hpp"
 #include "inspect/ledger.hpp"
 
 namespace farwire::inspect {

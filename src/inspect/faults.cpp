@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "core/qp_state.hpp"
+#include "core/qp/qp_state.hpp"
 
 namespace farwire::inspect {
 namespace {
@@ -19,15 +19,15 @@ bool makes_something(std::string_view verb) {
   return std::ranges::any_of(words, [&](const char* word) { return verb.find(word) != verb.npos; });
 }
 
-Failure injected(int code) { return Failure(Error{code, "--fault has made it fail", true}); }
+Failure injected(int code) { return Failure(SystemError{code, "--fault has made it fail", true}); }
 
 }  // namespace
 
-Faults::Faults(core::Device& device, Hands hands, Mutex& lock)
-    : Task(device.progress()),
+Faults::Faults(core::Device& device, Disconnect disconnect, Mutex& lock)
+    : Task(device.worker()),
       device_(device),
       plan_(device.settings().faults),
-      hands_(std::move(hands)),
+      disconnect_(std::move(disconnect)),
       lock_(lock),
       random_(device.settings().seed),
       calls_(plan_.calls.size()) {}
@@ -54,10 +54,10 @@ bool Faults::on_send_posted(core::QueuePair& qp, core::SendRequest& request) {
         fmt::format("{} after {} requests, at one of QP {:#x}", what, before, qp.qp_num));
     return true;
   };
-  if (strikes(plan_.qp_error, "a QP error")) request.doom = IBV_WC_RETRY_EXC_ERR;
+  if (strikes(plan_.qp_error, "a QP error")) request.forced_status = IBV_WC_RETRY_EXC_ERR;
   if (strikes(plan_.disconnect, "a disconnect")) {
-    request.doom = IBV_WC_WR_FLUSH_ERR;
-    doomed_qp_ = qp.qp_num;
+    request.forced_status = IBV_WC_WR_FLUSH_ERR;
+    qp_to_disconnect_ = qp.qp_num;
   }
   if (strikes(plan_.port_down, "the port goes down")) {
     port_up_at_ = Clock::now() + plan_.port_up.value_or(default_outage);
@@ -67,48 +67,47 @@ bool Faults::on_send_posted(core::QueuePair& qp, core::SendRequest& request) {
     is_dead_ = true;
     schedule_now();
   }
-  if (is_dead_) request.doom = IBV_WC_WR_FLUSH_ERR;
+  if (is_dead_) request.forced_status = IBV_WC_WR_FLUSH_ERR;
   return port_up_at_ != never && wait_for_port(qp, request);
 }
 
-// A reliable request outlives the outage if its retries do. iWARP's are TCP's.
+// A reliable request outlives the outage if its retries do.
 bool Faults::wait_for_port(const core::QueuePair& qp, core::SendRequest& request) {
   const Duration patience =
-      device_.is_iwarp() ? device_.settings().iwarp_timeout : core::retry_patience(qp.attributes());
+      device_.capabilities().fixed_patience.value_or(core::retry_patience(qp.attributes()));
   if (qp.is_reliable() && patience < port_up_at_ - Clock::now())
-    request.doom = IBV_WC_RETRY_EXC_ERR;
-  if (request.doom != 0) giving_up_.insert(qp.qp_num);
-  return request.doom == 0;
+    request.forced_status = IBV_WC_RETRY_EXC_ERR;
+  if (request.forced_status != 0) giving_up_.insert(qp.qp_num);
+  return request.forced_status == 0;
 }
 
 void Faults::on_send_retired(const core::QueuePair& qp, const core::SendRequest& request) {
-  if (request.doom == 0 || qp.qp_num != doomed_qp_) return;
-  due_qp_ = std::exchange(doomed_qp_, 0);
+  if (request.forced_status == 0 || qp.qp_num != qp_to_disconnect_) return;
+  due_qp_ = std::exchange(qp_to_disconnect_, 0);
   schedule_now();
 }
 
 void Faults::run(Instant now) {
-  std::unique_lock lock(lock_);
-  const uint32_t due_qp = std::exchange(due_qp_, 0);
-  const bool dies = is_dead_ && !std::exchange(has_told_of_death_, true);
-  const bool goes_down = port_up_at_ != never && device_.is_port_up();
-  const bool comes_up = port_up_at_ <= now;
-  if (comes_up) port_up_at_ = never;
-  schedule(port_up_at_);
-  lock.unlock();
+  uint32_t due_qp = 0;
+  bool dies = false;
+  bool is_down = false;
+  bool comes_up = false;
+  {
+    const Lock lock(lock_);
+    due_qp = std::exchange(due_qp_, 0);
+    dies = is_dead_ && !std::exchange(has_told_of_death_, true);
+    is_down = port_up_at_ != never;
+    comes_up = port_up_at_ <= now;
+    if (comes_up) port_up_at_ = never;
+    schedule(port_up_at_);
+  }
 
-  if (due_qp != 0) hands_.disconnect(due_qp);
-  if (goes_down) {
-    device_.set_port_up(false);
-    hands_.raise_in_every_context(IBV_EVENT_PORT_ERR);
-  }
-  if (comes_up) {
-    device_.set_port_up(true);
-    hands_.raise_in_every_context(IBV_EVENT_PORT_ACTIVE);
-  }
-  if (dies) hands_.raise_in_every_context(IBV_EVENT_DEVICE_FATAL);
+  if (due_qp != 0) disconnect_(due_qp);
+  if (is_down) device_.port().force_down(true);
+  if (comes_up) device_.port().force_down(false);
+  if (dies) device_.raise_in_every_context(IBV_EVENT_DEVICE_FATAL);
   for (core::QueuePair* qp : device_.qps()) {
-    if (qp != nullptr && comes_up) qp->start_deferred();
+    if (qp != nullptr && comes_up) qp->sends().start_deferred();
     if (qp != nullptr && dies) qp->fail_fatally();
   }
 }

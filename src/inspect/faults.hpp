@@ -5,21 +5,18 @@
 #include <set>
 #include <vector>
 
-#include "core/queue_pair.hpp"
+#include "core/qp/queue_pair.hpp"
 
 namespace farwire::inspect {
 
 // --fault.
-class Faults final : core::Task {
+class Faults final : Task {
  public:
-  // What only the engine can do. They are called with the engine lock held.
-  struct Hands {
-    std::function<void(ibv_event_type)> raise_in_every_context;
-    std::function<void(uint32_t qp_number)> disconnect;
-  };
+  // Ends the rdma_cm connection of a QP, if it has one.
+  using Disconnect = std::function<void(uint32_t qp_number)>;
 
   // `lock` guards it.
-  Faults(core::Device& device, Hands hands, Mutex& lock);
+  Faults(core::Device& device, Disconnect disconnect, Mutex& lock);
 
   // For each call of a verb, before it does anything.
   Result<> admit_call(std::string_view verb);
@@ -32,18 +29,18 @@ class Faults final : core::Task {
   core::Observer::Fate fate_of_packet(size_t size);
 
  private:
-  void run(Instant now) override;
+  void run(Instant now) override REQUIRES(worker_lock);
   bool happens(double rate);
   bool wait_for_port(const core::QueuePair& qp, core::SendRequest& request);
 
   core::Device& device_;
   const FaultPlan& plan_;
-  Hands hands_;
+  Disconnect disconnect_;
   Mutex& lock_;
   std::mt19937_64 random_;
   std::vector<uint64_t> calls_;  // So far, for each of the plan's.
   uint64_t requests_ = 0;
-  uint32_t doomed_qp_ = 0;  // To be disconnected once its earlier requests have completed.
+  uint32_t qp_to_disconnect_ = 0;  // To be disconnected once its earlier requests have completed.
   uint32_t due_qp_ = 0;
   Instant port_up_at_ = never;    // While it is down.
   std::set<uint32_t> giving_up_;  // The QPs that do not outlive the outage.

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/explanation.hpp"
-#include "core/qp_state.hpp"
+#include "core/qp/explanation.hpp"
+#include "core/qp/qp_state.hpp"
 #include "inspect/symbols.hpp"
 
 namespace farwire::inspect {
@@ -16,7 +16,7 @@ bool has_requests(const core::Resource& resource) {
 
 }  // namespace
 
-std::unique_ptr<Inspector> Inspector::create(core::Device& device, Faults::Hands hands) {
+std::unique_ptr<Inspector> Inspector::create(core::Device& device, Faults::Disconnect disconnect) {
   const Settings& settings = device.settings();
   const Tracer tracer = [] { return trace_of("called at", unwind()); };
   configure_findings(settings.journal, settings.check ? tracer : nullptr);
@@ -24,14 +24,14 @@ std::unique_ptr<Inspector> Inspector::create(core::Device& device, Faults::Hands
       settings.capture.empty()) {
     return nullptr;
   }
-  return std::unique_ptr<Inspector>(new Inspector(device, std::move(hands)));
+  return std::unique_ptr<Inspector>(new Inspector(device, std::move(disconnect)));
 }
 
-Inspector::Inspector(core::Device& device, Faults::Hands hands) {
+Inspector::Inspector(core::Device& device, Faults::Disconnect disconnect) {
   const Settings& settings = device.settings();
   if (settings.check) checker_.emplace(ledger_);
   if (settings.strict) strictness_.emplace(device, ledger_, lock_);
-  if (!settings.faults.is_empty()) faults_.emplace(device, std::move(hands), lock_);
+  if (!settings.faults.is_empty()) faults_.emplace(device, std::move(disconnect), lock_);
   if (!settings.capture.empty()) capture_.emplace(device);
   device.set_observer(*this);
 }
@@ -123,7 +123,7 @@ core::Observer::Admission Inspector::on_send_posted(core::QueuePair& qp,
   pending.signalled = request.signalled;
   pending.fenced = request.fenced;
   if (checker_ && !checker_->on_send_posted(account, pending)) {
-    request.doom = IBV_WC_LOC_PROT_ERR;
+    request.forced_status = IBV_WC_LOC_PROT_ERR;
     pending.forget_memory();
   }
   const bool is_live = qp.can_send();
@@ -148,7 +148,7 @@ void Inspector::compare_mtus(const Account& account, const Pending& pending,
   const std::string words = fmt::format("its QP has a path MTU of {}, and the peer's has {}",
                                         core::bytes_of(ours), core::bytes_of(theirs));
   if (strictness_) {
-    request.doom = IBV_WC_REM_INV_REQ_ERR;
+    request.forced_status = IBV_WC_REM_INV_REQ_ERR;
     explain_call("path-mtu", "QP {:#x}: a {} fails with IBV_WC_REM_INV_REQ_ERR: {}",
                  account.qp->qp_num, core::describe(request.opcode, request.length, request.id),
                  words);

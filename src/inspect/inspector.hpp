@@ -14,7 +14,7 @@ namespace farwire::inspect {
 class Inspector final : public core::Observer {
  public:
   // Null if the settings ask for no tool. It must last as long as the process.
-  static std::unique_ptr<Inspector> create(core::Device& device, Faults::Hands hands);
+  static std::unique_ptr<Inspector> create(core::Device& device, Faults::Disconnect disconnect);
 
   // These take no lock but its own.
   Result<> admit_call(std::string_view verb);
@@ -22,7 +22,7 @@ class Inspector final : public core::Observer {
   void at_exit(const core::Resource* own);
 
  private:
-  Inspector(core::Device& device, Faults::Hands hands);
+  Inspector(core::Device& device, Faults::Disconnect disconnect);
 
   Result<> on_created(core::Resource& resource) override;
   void on_destroying(core::Resource& resource) override;

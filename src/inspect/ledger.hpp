@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "core/queue_pair.hpp"
+#include "core/qp/queue_pair.hpp"
 #include "inspect/stacks.hpp"
 
 namespace farwire::inspect {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/qp_state.hpp"
+#include "core/qp/qp_state.hpp"
 #include "memory/region_access.hpp"
 #include "wire/pcap.hpp"
 
@@ -87,7 +87,7 @@ wire::Psn SharedMemoryCapture::record_message(const core::QueuePair& qp, uint32_
   constexpr uint16_t first_source_port = 0xc000;
   const uint32_t mtu =
       qp.qp_type == IBV_QPT_UD ? UINT32_MAX : core::bytes_of(qp.attributes().path_mtu);
-  const host::IpAddress& here = device_.identity().address.ip;
+  const host::IpAddress here = device_.port().identity()->address.ip;
   const wire::Envelope envelope{here.bytes, here.bytes,
                                 static_cast<uint16_t>(first_source_port | from_qp),
                                 standard_udp_port};
@@ -117,8 +117,8 @@ void SharedMemoryCapture::on_send_retired(const core::QueuePair& qp,
   const bool is_datagram = qp.qp_type == IBV_QPT_UD;
   const core::Destination& to = is_datagram ? request.datagram.destination : qp.destination();
   const bool has_left = answer_for(status, 0) || status == IBV_WC_RETRY_EXC_ERR;
-  if (!has_shared_memory() || !to.local || !has_left || request.doom != 0) return;
-  const core::Buffers buffers = qp.posted_buffers_of(request);
+  if (!has_shared_memory() || !to.local || !has_left || request.forced_status != 0) return;
+  const core::Buffers buffers = qp.sends().posted_buffers_of(request);
   const bool is_mapped = buffers.have_their_pages();
   const Gather gather = [&](uint32_t offset, std::span<std::byte> into) {
     if (is_mapped) buffers.gather(offset, into);
@@ -151,7 +151,7 @@ void SharedMemoryCapture::on_send_retired(const core::QueuePair& qp,
 void SharedMemoryCapture::on_received(const core::QueuePair& qp, const ibv_wc& completion,
                                       const Pending& receive) {
   if (!has_shared_memory() || completion.opcode != IBV_WC_RECV ||
-      completion.slid != device_.identity().lid ||
+      completion.slid != device_.port().lid() ||
       file_.is_marked(CaptureFile::Sender::slot, slot_number_of(completion.src_qp))) {
     return;
   }

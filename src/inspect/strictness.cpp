@@ -9,7 +9,7 @@
 #include <array>
 #include <cstring>
 
-#include "core/memory_region.hpp"
+#include "core/mr/memory_region.hpp"
 
 namespace farwire::inspect {
 namespace {
@@ -52,8 +52,8 @@ bool may_lock_without_limit() {
 }  // namespace
 
 Strictness::Strictness(core::Device& device, Ledger& ledger, Mutex& lock)
-    : Task(device.progress()), ledger_(ledger), lock_(lock) {
-  device.progress().add(*this);
+    : Task(device.worker()), ledger_(ledger), lock_(lock) {
+  device.worker().add(*this);
 }
 
 Result<> Strictness::charge(const Resource& resource) {
@@ -92,7 +92,7 @@ bool Strictness::poll() {
       schedule(wait.since + longest_deferral);
       ++next;
     } else {
-      qp->start_deferred();
+      qp->sends().start_deferred();
       next = waiting_.erase(next);
     }
   }

@@ -7,7 +7,7 @@
 namespace farwire::inspect {
 
 // --strict, apart from the exact sizes of queues, which the core grants itself.
-class Strictness final : core::Source, core::Task {
+class Strictness final : Source, Task {
  public:
   // `lock` guards it and the ledger.
   Strictness(core::Device& device, Ledger& ledger, Mutex& lock);
@@ -32,11 +32,11 @@ class Strictness final : core::Source, core::Task {
     uint32_t polls;
   };
 
-  bool poll() override;
-  void drain() override {}
-  void announce(core::Attention /*attention*/) override {}
+  bool poll() override REQUIRES(worker_lock);
+  void drain() override REQUIRES(worker_lock) {}
+  void announce(Attention /*attention*/) override {}
   void on_thread_start() override {}
-  void run(Instant /*now*/) override { poll(); }
+  void run(Instant /*now*/) override REQUIRES(worker_lock) { poll(); }
 
   Ledger& ledger_;
   Mutex& lock_;

@@ -9,9 +9,9 @@
 #include <cstring>
 #include <memory>
 
-#include "base/bytes.hpp"
-#include "base/cancellation.hpp"
-#include "base/mutex.hpp"
+#include "util/bytes.hpp"
+#include "util/cancellation.hpp"
+#include "util/mutex.hpp"
 
 namespace farwire::inspect {
 namespace {

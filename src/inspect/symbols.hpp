@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "base/findings.hpp"
 #include "inspect/stacks.hpp"
+#include "util/findings.hpp"
 
 namespace farwire::inspect {
 

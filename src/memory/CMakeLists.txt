@@ -6,6 +6,7 @@ add_library(farwire_memory STATIC
   kernel_copy.cpp
   key_table.cpp
   lanes.cpp
+  locking.cpp
   mapped_access.cpp
   mapping_hooks.cpp
   pages/arena.cpp
@@ -19,4 +20,4 @@ add_library(farwire_memory STATIC
   shared_files.cpp
   truncation.cpp
   watch.cpp)
-target_link_libraries(farwire_memory PUBLIC farwire_host ${CMAKE_DL_LIBS})
+target_link_libraries(farwire_memory PUBLIC farwire_worker ${CMAKE_DL_LIBS})

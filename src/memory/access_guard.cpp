@@ -6,7 +6,7 @@
 
 #include <ctime>
 
-#include "base/mutex.hpp"
+#include "util/mutex.hpp"
 
 namespace farwire::memory {
 

@@ -5,7 +5,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "base/mapping.hpp"
+#include "util/mapping.hpp"
 
 namespace farwire::memory {
 

@@ -3,13 +3,13 @@
 #include <dlfcn.h>
 #include <sys/shm.h>
 
-#include "base/mutex.hpp"
 #include "memory/access_guard.hpp"
 #include "memory/hooks.hpp"
 #include "memory/kernel_copy.hpp"
 #include "memory/lanes.hpp"
 #include "memory/pages/page_sharing.hpp"
 #include "memory/proc_files.hpp"
+#include "util/mutex.hpp"
 
 namespace farwire::memory {
 namespace {

@@ -8,10 +8,10 @@
 #include <array>
 #include <memory>
 
-#include "base/bytes.hpp"
-#include "base/mutex.hpp"
 #include "host/cross_memory.hpp"
 #include "memory/access_guard.hpp"
+#include "util/bytes.hpp"
+#include "util/mutex.hpp"
 
 namespace farwire::memory {
 namespace {

@@ -1,6 +1,6 @@
 #include "memory/key_table.hpp"
 
-#include "base/random.hpp"
+#include "util/random.hpp"
 
 namespace farwire::memory {
 namespace {

@@ -6,11 +6,11 @@
 #include <cstdint>
 #include <vector>
 
-#include "base/bytes.hpp"
-#include "base/error.hpp"
-#include "base/index_pool.hpp"
-#include "base/mapping.hpp"
 #include "host/memory_map.hpp"
+#include "util/bytes.hpp"
+#include "util/error.hpp"
+#include "util/index_pool.hpp"
+#include "util/mapping.hpp"
 
 namespace farwire::memory {
 
@@ -166,7 +166,7 @@ class KeyView {
   uint32_t secret_;  // Hides the index in a key, so that keys cannot be counted off.
 };
 
-// This process's keys. Changes need the engine lock; find() needs none.
+// This process's keys. Changes need the worker's lock; find() needs none.
 class KeyTable : public KeyView {
  public:
   KeyTable(SharedMemory memory, uint32_t secret)

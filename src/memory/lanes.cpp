@@ -9,8 +9,8 @@
 #include <memory>
 #include <string_view>
 
-#include "base/mutex.hpp"
 #include "host/text_file.hpp"
+#include "util/mutex.hpp"
 
 namespace farwire::memory {
 namespace {
@@ -68,10 +68,7 @@ PeerLanes::~PeerLanes() {
 }
 
 bool PeerLanes::can_supervise(pid_t peer) {
-  // /proc may be that of another PID namespace.
-  ShortText self{};
-  syscall(SYS_readlinkat, AT_FDCWD, "/proc/self", self.data(), self.size() - 1);
-  if (peer == 0 || self.data() != fmt::to_string(getpid())) return false;
+  if (peer == 0 || !host::is_proc_ours()) return false;
   // A peer in a namespace below ours has a second id there, and gives us its threads' ids of that.
   const auto status = host::read_text_file(fmt::format("/proc/{}/status", peer));
   return status && status->find(fmt::format("NSpid:\t{}\t", peer)) == std::string::npos;

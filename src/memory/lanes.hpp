@@ -8,8 +8,8 @@
 #include <cstdint>
 #include <span>
 
-#include "base/mapping.hpp"
 #include "memory/access_guard.hpp"
+#include "util/mapping.hpp"
 
 namespace farwire::memory {
 

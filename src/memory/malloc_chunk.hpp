@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/bytes.hpp"
 #include "memory/heap_map.hpp"
+#include "util/bytes.hpp"
 
 namespace farwire::memory {
 

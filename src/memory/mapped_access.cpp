@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "base/bytes.hpp"
+#include "util/bytes.hpp"
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
 extern "C" {

@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "base/descriptor.hpp"
-#include "base/error.hpp"
+#include "util/descriptor.hpp"
+#include "util/error.hpp"
 
 namespace farwire::memory {
 

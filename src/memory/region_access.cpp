@@ -2,10 +2,10 @@
 
 #include <fmt/format.h>
 
-#include "base/time.hpp"
 #include "memory/kernel_copy.hpp"
 #include "memory/truncation.hpp"
 #include "memory/watch.hpp"
+#include "util/time.hpp"
 
 namespace farwire::memory {
 namespace {

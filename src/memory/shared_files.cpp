@@ -2,14 +2,14 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <sys/eventfd.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
 #include <optional>
 
-#include "base/old_headers.hpp"
-#include "memory/proc_files.hpp"
+#include "util/old_headers.hpp"
 
 namespace farwire::memory {
 namespace {
@@ -39,12 +39,16 @@ bool can_map_for_writing(int fd) {
          (fcntl(fd, F_GET_SEALS) & (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE)) == 0;
 }
 
-// One of the program's descriptors of the area's file, a writable one if there is a choice.
+// One of the program's descriptors of the area's file, a writable one if there is a choice. A
+// server can have a million, so this looks only where a memfd is likely to be: among the first, if
+// it was made at the start, or else just below the lowest free number.
 std::optional<int> search_descriptors(const MemoryArea& area) {
-  const auto descriptors = numbered_entries("/proc/thread-self/fd");
-  if (!descriptors) return std::nullopt;
+  constexpr int span = 256;
+  const int lowest_free = Descriptor(eventfd(0, EFD_CLOEXEC)).get();
   std::optional<int> found;
-  for (const int fd : *descriptors) {
+  for (int step = 0; step < 2 * span; ++step) {
+    const int fd = step < span ? step : lowest_free - 1 - (step - span);
+    if (step >= span && fd < span) break;
     if (!is_file_of(fd, area) || !is_sealed(fd)) continue;
     if (can_map_for_writing(fd)) return fd;
     found = fd;
@@ -75,15 +79,9 @@ std::shared_ptr<const SharedFiles::File> SharedFiles::find(const MemoryArea& are
 
   if (!area.name.starts_with("/memfd:")) return nullptr;  // No other file can be sealed.
 
-  const Instant start = Clock::now();
-  if (!searches_.allows(start)) return nullptr;
   close_unused();
   const auto original = files_.size() < max_files ? search_descriptors(area) : std::nullopt;
-  if (!original) {
-    const Instant now = Clock::now();
-    searches_.charge(now, now - start);
-    return nullptr;
-  }
+  if (!original) return nullptr;
 
   // Allocate first: unwinding must not close the duplicate.
   auto file = std::make_shared<File>();

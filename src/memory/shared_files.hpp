@@ -8,9 +8,8 @@
 #include <optional>
 #include <utility>
 
-#include "base/descriptor.hpp"
 #include "host/memory_map.hpp"
-#include "memory/time_budget.hpp"
+#include "util/descriptor.hpp"
 
 namespace farwire::memory {
 
@@ -55,7 +54,6 @@ class SharedFiles {
 
  private:
   std::map<std::pair<dev_t, ino_t>, std::shared_ptr<const File>> files_;
-  TimeBudget searches_;
 };
 
 }  // namespace farwire::memory

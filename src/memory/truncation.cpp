@@ -10,8 +10,8 @@
 #include <climits>
 #include <optional>
 
-#include "base/cancellation.hpp"
-#include "base/descriptor.hpp"
+#include "util/cancellation.hpp"
+#include "util/descriptor.hpp"
 
 namespace farwire::memory {
 namespace {

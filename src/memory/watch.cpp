@@ -6,10 +6,10 @@
 
 #include <memory>
 
-#include "base/mutex.hpp"
 #include "memory/access_guard.hpp"
 #include "memory/hooks.hpp"
 #include "memory/lanes.hpp"
+#include "util/mutex.hpp"
 
 namespace farwire::memory {
 

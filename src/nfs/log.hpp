@@ -7,9 +7,9 @@
 #include <mutex>
 #include <string>
 
-namespace farwire::nfs {
+#include "util/time.hpp"
 
-using Clock = std::chrono::steady_clock;
+namespace farwire::nfs {
 
 // For any thread.
 class Log {

@@ -5,8 +5,8 @@
 #include <optional>
 #include <stdexcept>
 
-#include "nfs/descriptor.hpp"
 #include "nfs/xdr.hpp"
+#include "util/descriptor.hpp"
 
 namespace farwire::nfs {
 

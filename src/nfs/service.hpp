@@ -5,9 +5,9 @@
 #include <system_error>
 
 #include "nfs/counters.hpp"
-#include "nfs/descriptor.hpp"
 #include "nfs/log.hpp"
 #include "nfs/settings.hpp"
+#include "util/descriptor.hpp"
 
 namespace farwire::nfs {
 

@@ -5,7 +5,7 @@
 #include <array>
 #include <utility>
 
-#include "base/bytes.hpp"
+#include "util/bytes.hpp"
 
 namespace farwire::wire {
 namespace {

@@ -6,7 +6,7 @@
 
 #include <cstring>
 
-#include "base/bytes.hpp"
+#include "util/bytes.hpp"
 #include "wire/ib_packet.hpp"
 
 namespace farwire::wire {

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <string_view>
 
-#include "base/bytes.hpp"
+#include "util/bytes.hpp"
 #include "wire/fields.hpp"
 
 namespace farwire::wire {

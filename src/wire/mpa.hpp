@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "base/error.hpp"
+#include "util/error.hpp"
 
 // MPA, which frames iWARP's segments on TCP: RFC 5044, and RFC 6581 for revision 2.
 namespace farwire::wire {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "base/bytes.hpp"
+#include "util/bytes.hpp"
 #include "wire/fields.hpp"
 
 namespace farwire::wire {

@@ -20,6 +20,7 @@ add_executable(behaviour
   harness/system.cpp
   harness/verbs.cpp
   all_to_all_test.cpp
+  changing_host_test.cpp
   cm_address_test.cpp
   cm_connection_test.cpp
   cm_lifetime_test.cpp
@@ -41,7 +42,9 @@ add_executable(behaviour
   protection_test.cpp
   qp_state_test.cpp
   send_test.cpp
+  several_devices_test.cpp
   srq_test.cpp
+  stepping_test.cpp
   tier_test.cpp
   unreliable_test.cpp
   unsupported_test.cpp
@@ -101,7 +104,16 @@ if(NOT FARWIRE_SANITIZE)
   farwire_behaviour_test(auto veth OPTIONS --shm-tier auto)
   farwire_behaviour_test(hosts hosts)
   farwire_behaviour_test(iwarp-hosts hosts OPTIONS --wire iwarp --iwarp-crc off
-    FILTER Write.*:Read.*:Send.*:Ordering.*:CmAddress.*:CmPort.*:CmKilledPeer.*)
+    FILTER Write.*:Read.*:Send.*:Ordering.*:SeveralDevices.*:CmAddress.*:CmPort.*:CmKilledPeer.*)
+  farwire_behaviour_test(policy-off veth OPTIONS --poll-policy off)
+  farwire_behaviour_test(four-devices veth OPTIONS --devices 4)
+  foreach(wire roce iwarp)
+    farwire_behaviour_test(policy-off-${wire} veth LABEL long OPTIONS --wire ${wire} --poll-policy off)
+    farwire_behaviour_test(four-devices-${wire} veth LABEL long OPTIONS --wire ${wire} --devices 4)
+  endforeach()
+  farwire_behaviour_test(stepping loopback FILTER Stepping* ENVIRONMENT BEHAVIOUR_STRIDE=97)
+  farwire_behaviour_test(every-step loopback LABEL long FILTER Stepping* ENVIRONMENT BEHAVIOUR_STRIDE=1)
+  set_tests_properties(behaviour.every-step PROPERTIES TIMEOUT 3600)
   farwire_behaviour_test(jemalloc loopback FILTER Mapping* ENVIRONMENT LD_PRELOAD=libjemalloc.so.2)
   # The groups that use reliable connections alone. A QP that has closed cannot repeat a lost ACK.
   set(reliable Loss.*:Write.*:Read.*:Atomic.*:Send.*:Ordering.*:PathMtu.Messages*:CmConnect.The*)

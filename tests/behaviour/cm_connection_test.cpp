@@ -416,5 +416,31 @@ TEST(CmDatagram, APortWithNoListenerIsUnreachable) {
   });
 }
 
+// Valkey's client reads its CQ first, and aborts on a flush that no event has explained.
+TEST(CmTiming, AQpChangesAsTheProgramTakesTheReplyOrTheRejection) {
+  SKIP_IF(on_iwarp(), "Linux's iWARP drivers change the QP themselves");
+  for (const bool accepts : {true, false}) {
+    run(
+        [&](const Link& link) {
+          const Cm cm;
+          const Connection connection(cm.resolve(link.hear<Address>()));
+          auto offer = parameters();
+          check(rdma_connect(connection.id.get(), &offer));
+          wait_until([&] { return cm.has_event(); });
+          EXPECT_TRUE(stays_true([&] { return connection.qp.state() == IBV_QPS_INIT; }));
+          cm.expect(accepts ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_REJECTED);
+          EXPECT_EQ(connection.qp.state(), accepts ? IBV_QPS_RTS : IBV_QPS_ERR);
+          link.sync();
+        },
+        [&](const Link& link) {
+          const Cm cm;
+          const Id listener = cm.listen(link);
+          const Connection connection(cm.next_request());
+          accepts ? connection.accept(cm) : check(rdma_reject(connection.id.get(), nullptr, 0));
+          link.sync();
+        });
+  }
+}
+
 }  // namespace
 }  // namespace behaviour

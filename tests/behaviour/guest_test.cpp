@@ -443,5 +443,70 @@ TEST(Fork, ASurvivingChildDoesNotHideItsParentsDeath) {
   });
 }
 
+TEST(Guest, TheProcessEndsWithTheProgramsLastThread) {
+  SKIP_IF(sanitized, "a sanitizer has threads of its own, or does not follow pthread_exit");
+  run([] {
+    const Pages shared(page, MAP_SHARED | MAP_ANONYMOUS);
+    // GoogleTest would catch a pthread_exit. The thread that forks is the child's main thread, and
+    // ends in the same way as it returns.
+    pid_t child = -1;
+    std::thread([&] {
+      child = fork();
+      if (child != 0) return;
+      (void)new Cm;
+      std::thread([&, node = new Node] {
+        std::this_thread::sleep_for(50ms);
+        const Qp qp(*node);
+        store_word(shared.bytes(), 1);
+      }).detach();
+    }).join();
+    int status = -1;
+    if (!stays_true([&] { return waitpid(child, &status, WNOHANG) == 0; }, patience)) {
+      EXPECT_EQ(status, 0);
+    } else {
+      kill(child, SIGKILL);
+      ADD_FAILURE() << "the process stays";
+    }
+    EXPECT_EQ(load_word(shared.bytes()), 1U);
+  });
+}
+
+TEST(Guest, NoThreadOrDescriptorOutlastsTheLastContext) {
+  FARWIRE_ONLY("it is about farwire's own threads");
+  SKIP_IF(shm_tier() == "map" || on_iwarp() || thread_sanitizer,
+          "moved pages and rdma_cm keep the device open, and the sanitizer starts a thread");
+  run([] {
+    const auto descriptors = open_descriptors();
+    for (int round = 0; round < 3; ++round) {
+      {
+        const Node node;
+        const Qp first(node);
+        const Qp second(node);
+        join(first, second);
+        first.complete(Wr::write({node.buffer.sge(0, 8)}, node.buffer.remote() + page));
+      }
+      EXPECT_EQ(open_descriptors(), descriptors);
+      wait_until([] { return threads().size() == 1; });
+    }
+  });
+}
+
+TEST(Guest, MlockallLocksTheProgramsMemoryAndNotTheSparseTables) {
+  FARWIRE_ONLY("the tables are farwire's");
+  SKIP_IF(sanitized || !may_become_nobody(), "it needs root, and no sanitizer");
+  connected(
+      [](End& a) {
+        const Pages before(mib);
+        const size_t resident = resident_bytes();
+        check(mlockall(MCL_CURRENT | MCL_FUTURE));
+        const Pages after(mib);
+        EXPECT_EQ(resident_pages(before.bytes()), mib / system_page);
+        EXPECT_EQ(resident_pages(after.bytes()), mib / system_page);
+        EXPECT_LT(resident_bytes() - resident, 32 * mib);
+        use_region(a);
+      },
+      offer_buffer);
+}
+
 }  // namespace
 }  // namespace behaviour

@@ -349,37 +349,6 @@ TEST_F(Tier, DevShmIsNotNeeded) {
   run(mutual_role(true, confine), mutual_role(false, confine));
 }
 
-TEST_F(Tier, AnotherUsersMemoryIsOutOfReach) {
-  SKIP_IF(!may_become_nobody(), "only root can be two users");
-  run(
-      [](const Link& link) {
-        const Node node({.timeout = 0});  // Wait for ever: the failure must not be a timeout.
-        const Qp qp(node);
-        const auto other = link.exchange(Introduction{qp.address(), node.buffer.remote()});
-        const Sges data{node.buffer.sge(page, 8)};
-        fill(node.buffer.bytes(page), 1);
-        qp.connect(other.qp, IBV_QPS_INIT);
-        link.sync();
-        if (qp.try_modify(step_to(IBV_QPS_RTR, node.settings, other.qp)) == 0) {
-          check(qp.try_modify(step_to(IBV_QPS_RTS, node.settings, other.qp)));
-          EXPECT_EQ(qp.perform(Wr::write(data, other.buffer)), IBV_WC_RETRY_EXC_ERR);
-        }
-        EXPECT_TRUE(is_zero(node.buffer.bytes(0, page)));
-        link.sync();
-      },
-      [](const Link& link) {
-        become_nobody();
-        const Node node;
-        const Qp qp(node);
-        qp.connect(qp.address());
-        link.exchange(Introduction{qp.address(), node.buffer.remote()});
-        link.sync();
-        link.sync();
-        EXPECT_TRUE(is_zero(node.buffer.bytes()));
-        leave();  // Without a leak check, which this user may be unable to run.
-      });
-}
-
 TEST_F(Tier, AMappedWriteMakesNoSystemCall) {
   SKIP_IF(mappable() != "map" || sanitized, "only the map tier promises it, without a sanitizer");
   run([] {

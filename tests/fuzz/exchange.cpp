@@ -1,5 +1,5 @@
 // The CM's state machine, between a peer that may send anything and a program that keeps the rules.
-#include "cm/exchange.hpp"
+#include "cm/ib/exchange.hpp"
 
 #include <utility>
 

@@ -12,6 +12,7 @@ namespace {
 using roce::simulated::Bytes;
 using roce::simulated::Extent;
 using roce::simulated::QpOptions;
+using roce::simulated::sim_time;
 using roce::simulated::Station;
 using wire::Packet;
 
@@ -30,7 +31,7 @@ class Loop {
                  .rnr_retry = input.one_of<uint8_t>({7, 0, 3}),
                  .reads_in_flight = input.one_of<uint8_t>({16, 0, 1, 128}),
                  .memory_bytes = memory_bytes},
-        station_(options_, flow_) {
+        station_(options_, host_) {
     station_.connect(station_);
   }
 
@@ -38,7 +39,7 @@ class Loop {
     switch (input_.below(8)) {
       case 0: post(); break;
       case 1: station_.post_receive(receive_id, choose_extent()); break;
-      case 2: now_ += 1us * (1 << input_.below(18)); break;
+      case 2: sim_time() += 1us * (1 << input_.below(18)); break;
       case 3: invent(); break;
       case 4: tamper(); break;
       default:
@@ -52,12 +53,13 @@ class Loop {
 
   void fall_silent() {
     for (int count = 0; count < 200 && completed_ != posted_; ++count) {
-      require(station_.deadline() != never, "a request that waits has a deadline");
-      now_ = std::max(now_, station_.deadline());
+      require(host_.deadline() != never, "a request that waits has a deadline");
+      sim_time() = std::max(sim_time(), host_.deadline());
       step();
     }
     require(completed_ == posted_, "every request completes");
-    require(flow_.allowance() == flow_.window(), "an idle QP takes none of the window");
+    const roce::Flow& flow = host_.window->flow;
+    require(flow.allowance() == flow.window(), "an idle QP takes none of the window");
   }
 
  private:
@@ -113,12 +115,11 @@ class Loop {
   }
 
   void deliver(const Bytes& bytes) {
-    if (const auto packet = Packet::parse(bytes))
-      station_.take(now_, *packet, input_.below(8) == 1);
+    if (const auto packet = Packet::parse(bytes)) station_.take(*packet, input_.below(8) == 1);
   }
 
   void step() {
-    station_.step(now_);
+    host_.step();
     for (Bytes& bytes : station_.take_outbox()) {
       const auto packet = Packet::parse(bytes);
       require(packet && packet->payload.size() <= mtu, "what is sent is well formed");
@@ -132,9 +133,8 @@ class Loop {
 
   Input& input_;
   QpOptions options_;
-  roce::Flow flow_{64};
+  roce::simulated::Host host_{64};
   Station station_;
-  Instant now_ = Instant{} + 1h;
   std::deque<Bytes> in_flight_;
   uint64_t posted_ = 0;
   uint64_t completed_ = 0;

@@ -5,9 +5,9 @@
 
 #include "farwire/memory.hpp"
 #include "farwire/raw.hpp"
-#include "nfs/descriptor.hpp"
 #include "nfs/header.hpp"
 #include "rpc.hpp"
+#include "util/descriptor.hpp"
 
 namespace storage_test {
 

@@ -8,7 +8,7 @@
 
 #include "abi/discovery/location.hpp"
 #include "abi/discovery/stand_in.hpp"
-#include "base/cancellation.hpp"
+#include "util/cancellation.hpp"
 
 namespace farwire::discovery {
 

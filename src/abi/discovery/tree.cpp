@@ -17,7 +17,8 @@ constexpr blksize_t block_size = 4096;
 // No file system has this number, so our inodes are never taken for real ones.
 const dev_t file_system = makedev(0, 0xfffff);
 // The kernel's numbers for the first verbs device, and a likely one for the connection manager.
-const dev_t verbs_device = makedev(231, 192);
+constexpr unsigned verbs_major = 231;
+constexpr unsigned first_verbs_minor = 192;
 const dev_t cm_device = makedev(10, 121);
 
 std::string guid_text(uint64_t guid) {
@@ -36,20 +37,20 @@ std::string gid_text(const host::IpAddress& ip) {
 void add_port(Tree& tree, const std::string& port, const PortIdentity& identity) {
   static_assert(PortIdentity::width_code == 2 && PortIdentity::speed_code == 32);
   tree.add_file(port + "/rate", "100 Gb/sec (4X EDR)");
-  tree.add_file(port + "/state", "4: ACTIVE");
-  tree.add_file(port + "/phys_state", "5: LinkUp");
+  tree.add_file(port + "/state", identity.is_up ? "4: ACTIVE" : "1: DOWN");
+  tree.add_file(port + "/phys_state", identity.is_up ? "5: LinkUp" : "2: Polling");
   tree.add_file(port + "/link_layer", identity.is_ethernet ? "Ethernet" : "InfiniBand");
   tree.add_file(port + "/lid", format("{:#x}", identity.lid));
   tree.add_file(port + "/sm_lid", format("{:#x}", identity.lid));
   tree.add_file(port + "/lid_mask_count", "0");
   tree.add_file(port + "/pkeys/0", format("{:#06x}", PortIdentity::pkey));
   for (size_t index = 0; index < PortIdentity::gid_table_length; ++index) {
-    const auto* gid = index < identity.gids.size() ? &identity.gids[index] : nullptr;
+    const auto* gid = identity.gid_at(index);
     tree.add_file(format("{}/gids/{}", port, index),
                   gid_text(gid != nullptr ? gid->ip : host::IpAddress{}));
     if (gid == nullptr) continue;
     tree.add_file(format("{}/gid_attrs/types/{}", port, index),
-                  identity.is_roce ? "RoCE v2" : "IB/RoCE v1");
+                  identity.gid_type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2" : "IB/RoCE v1");
     tree.add_file(format("{}/gid_attrs/ndevs/{}", port, index), gid->interface_name);
   }
 }
@@ -60,34 +61,32 @@ void add_adapter(Tree& tree, const std::string& adapter, const Settings& setting
   tree.add_file(adapter + "/device", format("{:#06x}", settings.part_id));
   tree.add_file(adapter + "/numa_node", "-1");
   tree.add_directory(adapter + "/net/" + identity.interface_name);
-  tree.add_directory(adapter + "/infiniband/" + settings.device_name);
-  tree.add_directory(adapter + "/infiniband_verbs/uverbs0");
+  tree.add_directory(adapter + "/infiniband/" + identity.device_name);
+  tree.add_directory(format("{}/infiniband_verbs/uverbs{}", adapter, identity.device_index));
 }
 
 // The formats are those of Documentation/ABI/stable/sysfs-class-infiniband in Linux.
-Tree describe(const Settings& settings, const PortIdentity& identity) {
-  Tree tree;
-  const std::string device = "/sys/class/infiniband/" + settings.device_name;
+void add_verbs_device(Tree& tree, const Settings& settings, const PortIdentity& identity) {
+  const std::string device = "/sys/class/infiniband/" + identity.device_name;
   tree.add_file(device + "/node_type", settings.wire == Wire::iwarp ? "4: RNIC" : "1: CA");
   tree.add_file(device + "/node_guid", guid_text(identity.guid));
   tree.add_file(device + "/sys_image_guid", guid_text(identity.guid));
-  tree.add_file(device + "/node_desc", settings.device_name);
+  tree.add_file(device + "/node_desc", identity.device_name);
   tree.add_file(device + "/fw_ver", FARWIRE_VERSION);
   tree.add_file(device + "/board_id", "farwire");
   tree.add_file(device + "/hca_type", "farwire");
   add_port(tree, device + "/ports/1", identity);
   add_adapter(tree, device + "/device", settings, identity);
 
-  const std::string verbs = "/sys/class/infiniband_verbs/uverbs0";
-  tree.add_file("/sys/class/infiniband_verbs/abi_version", "6");
+  const unsigned index = identity.device_index;
+  const dev_t verbs_device = makedev(verbs_major, first_verbs_minor + index);
+  const std::string verbs = format("/sys/class/infiniband_verbs/uverbs{}", index);
   tree.add_file(verbs + "/abi_version", "1");
-  tree.add_file(verbs + "/ibdev", settings.device_name);
+  tree.add_file(verbs + "/ibdev", identity.device_name);
   tree.add_file(verbs + "/dev", format("{}:{}", major(verbs_device), minor(verbs_device)));
   add_adapter(tree, verbs + "/device", settings, identity);
 
-  tree.add_device("/dev/infiniband/uverbs0", verbs_device);
-  tree.add_device("/dev/infiniband/rdma_cm", cm_device);
-  return tree;
+  tree.add_device(format("/dev/infiniband/uverbs{}", index), verbs_device);
 }
 
 }  // namespace
@@ -117,9 +116,13 @@ struct stat Node::status() const {
 Result<Tree> Tree::read() {
   auto settings = Settings::from_environment();
   if (!settings) return pass_on(settings);
-  auto identity = PortIdentity::read(*settings);
-  if (!identity) return pass_on(identity);
-  return describe(*settings, *identity);
+  auto ports = PortIdentity::read(*settings);
+  if (!ports) return pass_on(ports);
+  Tree tree;
+  for (const PortIdentity& port : *ports) add_verbs_device(tree, *settings, port);
+  tree.add_file("/sys/class/infiniband_verbs/abi_version", "6");
+  tree.add_device("/dev/infiniband/rdma_cm", cm_device);
+  return tree;
 }
 
 const Node* Tree::find(std::string_view path) const {

@@ -7,6 +7,7 @@
 
 #include <cstdarg>
 
+#include "abi/hook_calls.hpp"
 #include "abi/interposing.hpp"
 #include "memory/malloc_chunk.hpp"
 #include "memory/memory_calls.hpp"
@@ -149,6 +150,8 @@ void* hooks_shmat(int id, const void* address, int flags) {
 
 int hooks_shmdt(const void* address) { return current(&MemoryCalls::shmdt)(address); }
 
+int hooks_mlockall(int flags) { return farwire_lock_all_memory(flags); }
+
 }  // extern "C"
 
 FARWIRE_EXPORT_AS(hooks_table, farwire_memory_hooks);
@@ -165,5 +168,6 @@ FARWIRE_EXPORT_AS(hooks_brk, brk);
 FARWIRE_EXPORT_AS(hooks_sbrk, sbrk);
 FARWIRE_EXPORT_AS(hooks_shmat, shmat);
 FARWIRE_EXPORT_AS(hooks_shmdt, shmdt);
+FARWIRE_EXPORT_AS(hooks_mlockall, mlockall);
 
 }  // namespace farwire::hooks

@@ -3,9 +3,10 @@
 #include "abi/boundary.hpp"
 #include "abi/engine_calls.hpp"
 #include "abi/verbs/handles.hpp"
-#include "cm/address_info.hpp"
-#include "cm/endpoint.hpp"
-#include "device/engine.hpp"
+#include "cm/id/address_info.hpp"
+#include "cm/id/endpoint.hpp"
+#include "cm/id/queues.hpp"
+#include "runtime/process.hpp"
 
 using namespace farwire;       // NOLINT(google-build-using-namespace)
 using namespace farwire::abi;  // NOLINT(google-build-using-namespace)
@@ -17,10 +18,7 @@ namespace {
 Identifier* cm_object(rdma_cm_id* id) { return static_cast<Identifier*>(id); }
 Channel* cm_object(rdma_event_channel* channel) { return static_cast<Channel*>(channel); }
 
-Result<cm::Manager*> manager() {
-  return Engine::get().and_then(
-      [](Engine* engine) { return engine->connection_manager(fill_tables); });
-}
+Result<cm::Manager*> manager() { return process::connection_manager(fill_tables); }
 
 // A channel that may be absent, but not a parent's.
 Result<> check_channel(rdma_event_channel* channel) {
@@ -57,8 +55,10 @@ ibv_context** farwire_rdma_get_devices(int* count) {
   if (count != nullptr) *count = 0;
   return pointer_or_null(run("rdma_get_devices", [&] {
     return manager().map([&](cm::Manager* found) {
-      auto** list = new ibv_context* [2] { &found->context().context, nullptr };
-      if (count != nullptr) *count = 1;
+      const auto& devices = found->devices();
+      auto** list = new ibv_context*[devices.size() + 1]();
+      std::ranges::transform(devices, list, [](const auto& one) { return &one.context.context; });
+      if (count != nullptr) *count = static_cast<int>(devices.size());
       return list;
     });
   }));
@@ -68,8 +68,8 @@ void farwire_rdma_free_devices(ibv_context** list) { delete[] list; }
 
 rdma_event_channel* farwire_rdma_create_event_channel() {
   return pointer_or_null(run("rdma_create_event_channel", [] {
-    return Engine::get()
-        .and_then([](Engine* engine) { return Channel::create(engine->device()); })
+    return manager()
+        .and_then([](cm::Manager* found) { return Channel::create(found->first_device()); })
         .map([](const std::shared_ptr<Channel>& channel) {
           channel->keep();
           return channel.get();
@@ -79,7 +79,7 @@ rdma_event_channel* farwire_rdma_create_event_channel() {
 
 void farwire_rdma_destroy_event_channel(rdma_event_channel* channel) {
   (void)run_destroy("rdma_destroy_event_channel", cm_object(channel),
-                    [](Channel& doomed) { doomed.let_go(); });
+                    [](Channel& victim) { victim.let_go(); });
 }
 
 int farwire_rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
@@ -113,7 +113,7 @@ int farwire_rdma_create_id(rdma_event_channel* channel, rdma_cm_id** id, void* u
 
 int farwire_rdma_destroy_id(rdma_cm_id* id) {
   return zero_or_minus_one(
-      run_destroy("rdma_destroy_id", cm_object(id), [](Identifier& doomed) { doomed.destroy(); }));
+      run_destroy("rdma_destroy_id", cm_object(id), [](Identifier& victim) { victim.destroy(); }));
 }
 
 int farwire_rdma_migrate_id(rdma_cm_id* id, rdma_event_channel* channel) {
@@ -146,7 +146,6 @@ int farwire_rdma_resolve_route(rdma_cm_id* id, int /*timeout_ms*/) {
                            [](Identifier& identifier) { return identifier.resolve_route(); });
 }
 
-// The backlog is for other hosts: a process of the same user is never one too many.
 int farwire_rdma_listen(rdma_cm_id* id, int backlog) {
   return call_on("rdma_listen", id,
                  [&](Identifier& identifier) { return identifier.listen(backlog); });
@@ -158,28 +157,31 @@ int farwire_rdma_connect(rdma_cm_id* id, rdma_conn_param* parameters) {
 }
 
 int farwire_rdma_accept(rdma_cm_id* id, rdma_conn_param* parameters) {
-  return call_and_complete("rdma_accept", id,
-                           [&](Identifier& identifier) { return identifier.accept(parameters); });
+  return call_and_complete("rdma_accept", id, [&](Identifier& identifier) {
+    return identifier.connection().accept(parameters);
+  });
 }
 
 int farwire_rdma_reject(rdma_cm_id* id, const void* data, uint8_t size) {
-  return call_on("rdma_reject", id,
-                 [&](Identifier& identifier) { return identifier.reject(bytes(data, size)); });
+  return call_on("rdma_reject", id, [&](Identifier& identifier) {
+    return identifier.connection().reject(bytes(data, size));
+  });
 }
 
 int farwire_rdma_establish(rdma_cm_id* id) {
   return call_on("rdma_establish", id,
-                 [](Identifier& identifier) { return identifier.establish(); });
+                 [](Identifier& identifier) { return identifier.connection().establish(); });
 }
 
 int farwire_rdma_notify(rdma_cm_id* id, ibv_event_type event) {
   return call_on("rdma_notify", id,
-                 [&](Identifier& identifier) { return identifier.notify(event); });
+                 [&](Identifier& identifier) { return identifier.connection().notify(event); });
 }
 
 int farwire_rdma_disconnect(rdma_cm_id* id) {
-  return call_and_complete("rdma_disconnect", id,
-                           [](Identifier& identifier) { return identifier.disconnect(); });
+  return call_and_complete("rdma_disconnect", id, [](Identifier& identifier) {
+    return identifier.connection().disconnect();
+  });
 }
 
 int farwire_rdma_join_multicast(rdma_cm_id* id, sockaddr* group, void* user_context) {
@@ -203,37 +205,38 @@ int farwire_rdma_join_multicast_ex(rdma_cm_id* id, rdma_cm_join_mc_attr_ex* attr
 int farwire_rdma_leave_multicast(rdma_cm_id* id, sockaddr* group) {
   return zero_or_minus_one(
       run_destroy("rdma_leave_multicast", cm_object(id),
-                  [&](Identifier& identifier) { return identifier.leave(group); }));
+                  [&](Identifier& identifier) { return identifier.memberships().leave(group); }));
 }
 
 int farwire_rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* initial) {
   return call_on("rdma_create_qp", id,
-                 [&](Identifier& identifier) { return identifier.create_qp(pd, *initial); });
+                 [&](Identifier& identifier) { return cm::create_qp(identifier, pd, *initial); });
 }
 
 int farwire_rdma_create_qp_ex(rdma_cm_id* id, ibv_qp_init_attr_ex* initial) {
   return call_on("rdma_create_qp_ex", id, [&](Identifier& identifier) {
     return create_extended_qp(
         identifier.device(), *initial, [&](ibv_pd* pd, ibv_qp_init_attr& plain) {
-          return identifier.create_qp(pd, plain).map([&] { return object(id->qp); });
+          return cm::create_qp(identifier, pd, plain).map([&] { return object(id->qp); });
         });
   });
 }
 
 void farwire_rdma_destroy_qp(rdma_cm_id* id) {
-  (void)run_destroy("rdma_destroy_qp", cm_object(id),
-                    [](Identifier& identifier) { identifier.destroy_qp(); });
+  (void)run_destroy("rdma_destroy_qp", cm_object(id), cm::destroy_qp);
 }
 
 int farwire_rdma_init_qp_attr(rdma_cm_id* id, ibv_qp_attr* attributes, int* mask) {
   return call_on("rdma_init_qp_attr", id, [&](Identifier& identifier) {
-    return identifier.qp_attributes(*attributes).map([&](int found) { *mask = found; });
+    return identifier.connection().qp_attributes(*attributes).map([&](int found) {
+      *mask = found;
+    });
   });
 }
 
 int farwire_rdma_create_srq(rdma_cm_id* id, ibv_pd* pd, ibv_srq_init_attr* initial) {
   return call_on("rdma_create_srq", id,
-                 [&](Identifier& identifier) { return identifier.create_srq(pd, *initial); });
+                 [&](Identifier& identifier) { return cm::create_srq(identifier, pd, *initial); });
 }
 
 // The extended structure starts with the plain one.
@@ -243,14 +246,13 @@ int farwire_rdma_create_srq_ex(rdma_cm_id* id, ibv_srq_init_attr_ex* initial) {
       return fail(EOPNOTSUPP, "only basic SRQs are supported");
     }
     const bool has_domain = (initial->comp_mask & IBV_SRQ_INIT_ATTR_PD) != 0;
-    return identifier.create_srq(has_domain ? initial->pd : nullptr,
-                                 *reinterpret_cast<ibv_srq_init_attr*>(initial));
+    return cm::create_srq(identifier, has_domain ? initial->pd : nullptr,
+                          *reinterpret_cast<ibv_srq_init_attr*>(initial));
   });
 }
 
 void farwire_rdma_destroy_srq(rdma_cm_id* id) {
-  (void)run_destroy("rdma_destroy_srq", cm_object(id),
-                    [](Identifier& identifier) { identifier.destroy_srq(); });
+  (void)run_destroy("rdma_destroy_srq", cm_object(id), cm::destroy_srq);
 }
 
 int farwire_rdma_create_ep(rdma_cm_id** id, rdma_addrinfo* address, ibv_pd* pd,

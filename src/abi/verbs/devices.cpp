@@ -7,8 +7,8 @@
 #include "abi/boundary.hpp"
 #include "abi/engine_calls.hpp"
 #include "abi/verbs/handles.hpp"
-#include "core/attributes.hpp"
-#include "device/engine.hpp"
+#include "core/device/attributes.hpp"
+#include "runtime/process.hpp"
 
 using namespace farwire;       // NOLINT(google-build-using-namespace)
 using namespace farwire::abi;  // NOLINT(google-build-using-namespace)
@@ -66,9 +66,10 @@ void farwire::abi::fill_tables(verbs_context& context) {
 ibv_device** farwire_ibv_get_device_list(int* count) {
   if (count != nullptr) *count = 0;
   return pointer_or_null(run("ibv_get_device_list", [&] {
-    return Engine::handle().map([&](ibv_device* handle) {
-      auto** list = new ibv_device* [2] { handle, nullptr };
-      if (count != nullptr) *count = 1;
+    return process::list_devices().map([&](const std::vector<ibv_device*>& handles) {
+      auto** list = new ibv_device*[handles.size() + 1]();
+      std::ranges::copy(handles, list);
+      if (count != nullptr) *count = static_cast<int>(handles.size());
       return list;
     });
   }));
@@ -76,20 +77,22 @@ ibv_device** farwire_ibv_get_device_list(int* count) {
 
 void farwire_ibv_free_device_list(ibv_device** list) { delete[] list; }
 
-__be64 farwire_ibv_get_device_guid(ibv_device* /*device*/) {
-  return htobe64(run("ibv_get_device_guid", Engine::guid).value_or(0));
+__be64 farwire_ibv_get_device_guid(ibv_device* device) {
+  return htobe64(run("ibv_get_device_guid", [&] { return process::guid_of(device); }).value_or(0));
 }
 
-// There is one device, so a list from before a fork serves the child too.
+// A list from before a fork serves the child too.
 ibv_context* farwire_ibv_open_device(ibv_device* device) {
   return pointer_or_null(run("ibv_open_device", [&]() -> Result<ibv_context*> {
-    if (device == nullptr) return fail(EINVAL, "the device is null");
-    return Engine::open_context(fill_tables).map([](Context* opened) { return &opened->context; });
+    return process::open_context(device, fill_tables).map([](Context* opened) {
+      return &opened->context;
+    });
   }));
 }
 
 int farwire_ibv_close_device(ibv_context* context) {
-  return zero_or_minus_one(run_destroy("ibv_close_device", object(context), Engine::close_context));
+  return zero_or_minus_one(
+      run_destroy("ibv_close_device", object(context), process::close_context));
 }
 
 int farwire_ibv_query_device(ibv_context* context, ibv_device_attr* attributes) {
@@ -130,17 +133,18 @@ int farwire__ibv_query_gid_ex(ibv_context* context, uint32_t port, uint32_t inde
 ssize_t farwire__ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, size_t room,
                                      uint32_t flags, size_t entry_size) {
   const core::Device& device = object(context)->device();
-  const auto count = static_cast<uint32_t>(device.identity().gids.size());
+  size_t count = 0;
   const int error = zero_or_errno(run("ibv_query_gid_table", [&]() -> Result<> {
-    if (room < count) return fail(EINVAL, "the table has {} entries, more than {}", count, room);
-    return check_gid_query(flags, entry_size).map([&] {
-      for (uint32_t index = 0; index < count; ++index) {
-        copy_out(reinterpret_cast<std::byte*>(entries) + index * entry_size, entry_size,
-                 *core::gid_entry(device, core::limits::port, index));
-      }
-    });
+    if (auto valid = check_gid_query(flags, entry_size); !valid) return valid;
+    for (uint32_t index = 0; index < host::PortIdentity::gid_table_length; ++index) {
+      const auto entry = core::gid_entry(device, core::limits::port, index);
+      if (!entry) continue;
+      if (count == room) return fail(EINVAL, "the table has more than {} entries", room);
+      copy_out(reinterpret_cast<std::byte*>(entries) + count++ * entry_size, entry_size, *entry);
+    }
+    return {};
   }));
-  return error != 0 ? -error : ssize_t{count};
+  return error != 0 ? -error : static_cast<ssize_t>(count);
 }
 // NOLINTEND(bugprone-reserved-identifier)
 

@@ -3,8 +3,8 @@
 #include "abi/boundary.hpp"
 #include "abi/engine_calls.hpp"
 #include "abi/verbs/handles.hpp"
-#include "core/device_clock.hpp"
-#include "core/request_builder.hpp"
+#include "core/device/device_clock.hpp"
+#include "core/qp/request_builder.hpp"
 
 namespace farwire::abi {
 namespace {

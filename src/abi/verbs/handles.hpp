@@ -4,10 +4,10 @@
 
 #include <functional>
 
-#include "core/address_handle.hpp"
-#include "core/memory_region.hpp"
-#include "core/memory_window.hpp"
-#include "core/queue_pair.hpp"
+#include "core/device/address_handle.hpp"
+#include "core/mr/memory_region.hpp"
+#include "core/mr/memory_window.hpp"
+#include "core/qp/queue_pair.hpp"
 
 namespace farwire::abi {
 

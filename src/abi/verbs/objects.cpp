@@ -3,7 +3,7 @@
 #include "abi/boundary.hpp"
 #include "abi/engine_calls.hpp"
 #include "abi/verbs/handles.hpp"
-#include "core/prefetch.hpp"
+#include "core/mr/prefetch.hpp"
 
 using namespace farwire;        // NOLINT(google-build-using-namespace)
 using namespace farwire::abi;   // NOLINT(google-build-using-namespace)
@@ -13,7 +13,7 @@ namespace {
 
 int destroy(const char* call, Resource* resource) {
   return zero_or_errno(run_destroy(
-      call, resource, [&](Resource& doomed) { return doomed.owner().destroy(doomed, call); }));
+      call, resource, [&](Resource& victim) { return victim.owner().destroy(victim, call); }));
 }
 
 }  // namespace
@@ -160,9 +160,9 @@ int farwire_ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attributes, int /*mask*/,
 
 int farwire_ibv_destroy_qp(ibv_qp* qp) {
   const char* call = "ibv_destroy_qp";
-  return zero_or_errno(run_destroy(call, object(qp), [&](QueuePair& doomed) {
-    return doomed.device().groups().check_detached(doomed).and_then(
-        [&] { return doomed.owner().destroy(doomed, call); });
+  return zero_or_errno(run_destroy(call, object(qp), [&](QueuePair& victim) {
+    return victim.device().groups().check_detached(victim).and_then(
+        [&] { return victim.owner().destroy(victim, call); });
   }));
 }
 

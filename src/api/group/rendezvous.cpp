@@ -44,7 +44,7 @@ std::vector<Address> preside(int size, const std::vector<Address>& master, const
   Listener listener = listen(resolve(fmt::format(":{}", master.front().port()), Purpose::listen),
                              options, Greeting(Use::rendezvous, {}));
   std::vector<Connection> members(static_cast<size_t>(size));
-  Welcome welcome{.job = random_word()};
+  Welcome welcome{.job = random_bits()};
   for (int count = 1; count < size; ++count) {
     Connection member = next_applicant(listener, members, deadline);
     const auto [rank, its_size] = member.private_data().as<Application>();
@@ -111,7 +111,7 @@ std::vector<Address> meet_at_master(int rank, int size, std::string_view master,
     fail(Errc::invalid_argument, "a group of {} has no rank {}", size, rank);
   }
   std::vector<Address> addresses = resolve(master, Purpose::connect);
-  if (size == 1) return {start({random_word(), 0, 1}, {addresses.front().with_port(0)})};
+  if (size == 1) return {start({random_bits(), 0, 1}, {addresses.front().with_port(0)})};
   return rank == 0 ? preside(size, addresses, options, start)
                    : apply(rank, size, addresses, options, start);
 }

@@ -246,7 +246,7 @@ void Replica::seek() {
       return;
     }
   }
-  join_ = Join{.view = best->view, .session = random_word(), .founded = best->founded};
+  join_ = Join{.view = best->view, .session = random_bits(), .founded = best->founded};
   set_phase(Phase::joining);
   ask_next();
 }

@@ -102,7 +102,7 @@ Notification ReflectiveMemory::wait_notification(Timeout timeout) {
 
 std::optional<Notification> ReflectiveMemory::try_notification() {
   const Hub::Guard guard(replica().hub());
-  return replica_->take_notification(detail::Instant{});
+  return replica_->take_notification(Instant{});
 }
 
 int ReflectiveMemory::descriptor() {

@@ -25,7 +25,7 @@ Replica::Replica(const ReflectiveConfig& config)
     journals_[member].attach(&memory_.bytes()[member * Journal::area_for(backlog_)], backlog_,
                              config.size);
   }
-  journals_[id_].restart(random_word(), 0);
+  journals_[id_].restart(random_bits(), 0);
   writers_ = bit(id_);
 
   hub_ = Hub::create(config.options, config.members.size());

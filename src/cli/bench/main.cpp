@@ -13,10 +13,10 @@
 #include <cstdio>
 #include <vector>
 
-#include "base/log.hpp"
 #include "cli/bench/tables.hpp"
 #include "cli/bench/trials.hpp"
 #include "farwire/connection.hpp"
+#include "util/log.hpp"
 
 namespace farwire::cli::bench {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/log.hpp"
+#include "util/log.hpp"
 
 namespace farwire::cli::bench {
 namespace {

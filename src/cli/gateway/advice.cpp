@@ -5,11 +5,11 @@
 
 #include <cstdlib>
 
-#include "base/settings.hpp"
-#include "base/text.hpp"
 #include "cli/gateway/options.hpp"
 #include "host/port_identity.hpp"
 #include "nfs/subnet.hpp"
+#include "settings/settings.hpp"
+#include "util/text.hpp"
 
 namespace farwire::cli::gateway {
 namespace {
@@ -46,7 +46,7 @@ std::optional<Neighbours> neighbours_of(const std::string& listen_host) {
   if (ip && ip->is_loopback()) return Neighbours{subnet_of({*ip, 8}), "lo"};
   const auto port = host::PortIdentity::derive(*settings, *network);
   if (!port) return std::nullopt;
-  return Neighbours{subnet_of(port->address), port->interface_name};
+  return Neighbours{subnet_of(port->front().address), port->front().interface_name};
 }
 
 // The launcher has turned the options into variables, and this turns them back.

@@ -7,13 +7,13 @@
 #include <cstdlib>
 #include <ctime>
 
-#include "base/log.hpp"
-#include "base/settings.hpp"
-#include "base/text.hpp"
 #include "cli/gateway/advice.hpp"
 #include "cli/gateway/options.hpp"
 #include "cli/host_port.hpp"
 #include "nfs/gateway.hpp"
+#include "settings/settings.hpp"
+#include "util/log.hpp"
+#include "util/text.hpp"
 
 namespace farwire::cli::gateway {
 namespace {

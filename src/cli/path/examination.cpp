@@ -25,7 +25,7 @@ struct Target {
 std::optional<IpAddress> chosen_source(const Settings& settings, const PortIdentity& identity,
                                        bool ipv4) {
   const IpAddress& ip = identity.gids[ipv4 ? 1 : 2].ip;
-  if (settings.interface.empty() || ip.is_ipv4() != ipv4) return std::nullopt;
+  if (settings.interfaces.empty() || ip.is_ipv4() != ipv4) return std::nullopt;
   return ip;
 }
 
@@ -178,7 +178,8 @@ Result<Report> examine(const Settings& settings, const std::string& peer,
                        std::chrono::seconds patience) {
   auto network = host::Network::read();
   if (!network) return pass_on(network);
-  auto identity = PortIdentity::derive(settings, *network);
+  auto identity =
+      PortIdentity::derive(settings, *network).map([](auto ports) { return ports.front(); });
   if (!identity) return pass_on(identity);
   auto target = find_target(peer, settings, *identity);
   if (!target) return pass_on(target);

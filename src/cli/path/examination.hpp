@@ -2,9 +2,9 @@
 
 #include <string>
 
-#include "base/settings.hpp"
-#include "base/time.hpp"
 #include "cli/report.hpp"
+#include "settings/settings.hpp"
+#include "util/time.hpp"
 
 namespace farwire::cli::path {
 

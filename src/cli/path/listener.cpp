@@ -6,8 +6,8 @@
 #include <tuple>
 #include <vector>
 
-#include "base/log.hpp"
 #include "cli/path/socket.hpp"
+#include "util/log.hpp"
 
 namespace farwire::cli::path {
 namespace {
@@ -62,7 +62,7 @@ std::string invitation(const host::PortIdentity& identity, uint16_t port) {
 
 Result<> listen(const Settings& settings, std::chrono::seconds patience,
                 const std::function<void(const std::string&)>& say) {
-  auto identity = host::PortIdentity::read(settings);
+  auto identity = host::PortIdentity::read(settings).map([](auto ports) { return ports.front(); });
   if (!identity) return pass_on(identity);
   auto stations = open_stations(settings.udp_port);
   if (!stations) return pass_on(stations);

@@ -3,8 +3,8 @@
 #include <functional>
 #include <string>
 
-#include "base/settings.hpp"
-#include "base/time.hpp"
+#include "settings/settings.hpp"
+#include "util/time.hpp"
 
 namespace farwire::cli::path {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "base/random.hpp"
+#include "util/random.hpp"
 
 namespace farwire::cli::path {
 namespace {

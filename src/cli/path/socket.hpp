@@ -3,9 +3,9 @@
 #include <optional>
 #include <span>
 
-#include "base/descriptor.hpp"
-#include "base/time.hpp"
 #include "cli/path/message.hpp"
+#include "util/descriptor.hpp"
+#include "util/time.hpp"
 
 namespace farwire::cli::path {
 

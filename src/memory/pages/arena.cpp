@@ -28,10 +28,14 @@ constexpr uint64_t room_to_grow = uint64_t{1} << 38;
 constexpr size_t step_size = size_t{8} << 20;
 
 template <class Step>
-bool take_step(Mutex& engine_lock, Step step) {
-  // A thread that was woken for the lock would not win it from the next step.
-  for (int naps = 0; naps < 100 && engine_lock.is_wanted(); ++naps) nap();
-  const Lock lock(engine_lock);
+bool take_step(const Workers& workers, Step step) {
+  // A thread that was woken for a lock would not win it from the next step.
+  const auto is_wanted = [](const auto& worker) { return worker->mutex().is_wanted(); };
+  for (int naps = 0; naps < 100 && std::ranges::any_of(workers, is_wanted); ++naps) nap();
+  std::array<std::unique_lock<Mutex>, Settings::most_devices> locks;
+  for (size_t index = 0; index < workers.size(); ++index) {
+    locks[index] = std::unique_lock(workers[index]->mutex());
+  }
   return step();
 }
 
@@ -47,12 +51,12 @@ int protection_of(const MemoryArea& area) {
 }
 
 // Nothing while pages are pinned: a device would go on using the ones that we gave up.
-std::optional<Company> company_for_moving_back(unsigned engine_threads) {
+std::optional<Company> company_for_moving_back(size_t worker_count) {
   const auto status = ProcessStatus::read();
   if (!status) return Company::threads;
   if (status->has_pinned_pages) return std::nullopt;
   // A program's only thread is its first, which counts even after it has exited.
-  const bool alone = status->threads == engine_threads + 1 && syscall(SYS_gettid) == getpid();
+  const bool alone = status->threads == worker_count + 1 && syscall(SYS_gettid) == getpid();
   return alone ? Company::alone : Company::threads;
 }
 
@@ -69,15 +73,14 @@ Result<std::vector<MemoryArea>> Arena::areas(AddressRange range) {
   return host::read_areas(map_.get(), range);
 }
 
-bool Arena::make_room(AddressRange range, std::span<const MemoryArea> its_areas,
-                      unsigned engine_threads) {
+bool Arena::make_room(AddressRange range, std::span<const MemoryArea> its_areas) {
   const auto is_ours_and_replaced = [&](const MemoryArea& area) {
     return backs(area) && area.range.within(range) == area.range;
   };
   if (mappings_ < max_mappings || std::ranges::any_of(its_areas, is_ours_and_replaced)) return true;
   const Instant start = Clock::now();
   if (!recounts_.allows(start)) return false;
-  sweep(engine_threads);
+  sweep();
   const Instant now = Clock::now();
   recounts_.charge(now, now - start);
   return mappings_ < max_mappings;
@@ -105,7 +108,7 @@ Result<Arena::Hold> Arena::move_in(AddressRange range) {
   const auto move = [&] {
     return make_shared(moved.pages.part(first_step(rest)), file(), pagemap->get());
   };
-  while (!rest.empty() && take_step(engine_lock_, move)) rest.begin = first_step(rest).end;
+  while (!rest.empty() && take_step(workers_, move)) rest.begin = first_step(rest).end;
   if (rest == range) return fail(ENOMEM, "cannot move the pages at {:#x}", range.begin);
   moved.pages.range.end = rest.begin;
   may_share_pages_ = true;
@@ -113,30 +116,30 @@ Result<Arena::Hold> Arena::move_in(AddressRange range) {
   return moved;
 }
 
-void Arena::let_go(std::span<Hold> holds, unsigned engine_threads) noexcept {
+void Arena::let_go(std::span<Hold> holds) noexcept {
   if (holds.empty()) return;
   for (Hold& ended : holds) ended.claim = {};
   try {
     bool all_in_place = true;
     for (const Hold& ended : holds) {
       if (held_.first_gap(ended.pages.offsets()).empty()) continue;
-      if (!move_back_in_place(ended.pages, engine_threads)) all_in_place = false;
+      if (!move_back_in_place(ended.pages)) all_in_place = false;
     }
-    if (!all_in_place || held_.empty()) sweep(engine_threads);
+    if (!all_in_place || held_.empty()) sweep();
   } catch (const std::bad_alloc&) {
     // Every page is whole, on one side or the other. The next sweep finds those that stayed.
   }
 }
 
 // Returns false if some of the pages are no longer where they were.
-bool Arena::move_back_in_place(Placement pages, unsigned engine_threads) {
+bool Arena::move_back_in_place(Placement pages) {
   const auto found = areas(pages.range);
   if (!found) return false;
   size_t bytes_in_place = 0;
   for (const MemoryArea& area : *found) {
     const AddressRange common = area.range.within(pages.range);
     if (shares(area) && placement_of(area).part(common).offset == pages.part(common).offset) {
-      move_back(area, engine_threads, Punch::at_once);
+      move_back(area, Punch::at_once);
       bytes_in_place += common.size();
     }
   }
@@ -144,7 +147,7 @@ bool Arena::move_back_in_place(Placement pages, unsigned engine_threads) {
 }
 
 // Moves back the parts of a shared area that nothing holds.
-void Arena::move_back(const MemoryArea& area, unsigned engine_threads, Punch when) {
+void Arena::move_back(const MemoryArea& area, Punch when) {
   const Placement whole = placement_of(area);
   const AddressRange offsets = whole.offsets();
   std::optional<Company> company;
@@ -152,7 +155,7 @@ void Arena::move_back(const MemoryArea& area, unsigned engine_threads, Punch whe
        gap = held_.first_gap({gap.end, offsets.end})) {
     const bool splits = gap.begin != offsets.begin && gap.end != offsets.end;
     if (splits && mappings_ >= max_mappings) return;
-    if (!company) company = company_for_moving_back(engine_threads);
+    if (!company) company = company_for_moving_back(workers_.size());
     if (!company) return;
     if (gap != offsets) mappings_ += splits ? 2 : 1;
     for (AddressRange rest = gap; !rest.empty(); rest.begin = first_step(rest).end) {
@@ -160,7 +163,7 @@ void Arena::move_back(const MemoryArea& area, unsigned engine_threads, Punch whe
       const auto move = [&] {
         return make_private(whole.part_at(step), protection_of(area), file(), *company);
       };
-      if (!take_step(engine_lock_, move)) return;
+      if (!take_step(workers_, move)) return;
       if (when == Punch::at_once) punch(file(), step);
     }
   }
@@ -168,12 +171,12 @@ void Arena::move_back(const MemoryArea& area, unsigned engine_threads, Punch whe
 
 // Looks through the whole address space. It moves back pages that the program remapped, and frees
 // those that it unmapped and those that faults in our private mappings have left in the file.
-void Arena::sweep(unsigned engine_threads) {
+void Arena::sweep() {
   const auto before = areas(host::all_addresses);
   if (!before) return;
   for (const MemoryArea& area : *before) {
     // A connection within this process maps the same offsets a second time.
-    if (shares(area)) move_back(area, engine_threads, Punch::later);
+    if (shares(area)) move_back(area, Punch::later);
   }
 
   const auto after = areas(host::all_addresses);

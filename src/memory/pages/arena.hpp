@@ -6,13 +6,13 @@
 #include <span>
 #include <vector>
 
-#include "base/descriptor.hpp"
-#include "base/error.hpp"
-#include "base/mutex.hpp"
 #include "host/memory_map.hpp"
 #include "memory/pages/coverage.hpp"
 #include "memory/pages/remap.hpp"
-#include "memory/time_budget.hpp"
+#include "memory/pages/time_budget.hpp"
+#include "util/descriptor.hpp"
+#include "util/error.hpp"
+#include "worker/worker.hpp"
 
 namespace farwire::memory {
 
@@ -31,8 +31,8 @@ class Arena {
     Coverage::Claim claim;
   };
 
-  Arena(Mutex& engine_lock, Descriptor file, dev_t device, ino_t inode)
-      : engine_lock_(engine_lock), file_(std::move(file)), device_(device), inode_(inode) {}
+  Arena(Workers workers, Descriptor file, dev_t device, ino_t inode)
+      : workers_(std::move(workers)), file_(std::move(file)), device_(device), inode_(inode) {}
 
   int file() const { return file_.get(); }
   bool backs(const host::MemoryArea& area) const {
@@ -47,15 +47,14 @@ class Arena {
   int map() const { return map_.get(); }
 
   // Whether moving `range`, which lies in `its_areas`, stays within max_mappings.
-  bool make_room(host::AddressRange range, std::span<const host::MemoryArea> its_areas,
-                 unsigned engine_threads);
+  bool make_room(host::AddressRange range, std::span<const host::MemoryArea> its_areas);
   // Moves private pages here: all of them, or on a late failure the first part.
   Result<Hold> move_in(host::AddressRange range);
   // For pages that are here already.
   Hold hold(Placement pages) { return {pages, held_.claim(pages.offsets())}; }
   // Ends the holds and moves back what no other covers. What cannot go back yet stays usable where
   // it is, and a later call tries again.
-  void let_go(std::span<Hold> holds, unsigned engine_threads) noexcept;
+  void let_go(std::span<Hold> holds) noexcept;
 
   // For the child of a fork. It stores nothing to the heap, which may still be the parent's.
   void copy_for_child() const noexcept;
@@ -64,11 +63,11 @@ class Arena {
   enum class Punch { at_once, later };
 
   Result<uint64_t> reserve(size_t size);
-  bool move_back_in_place(Placement pages, unsigned engine_threads);
-  void move_back(const host::MemoryArea& area, unsigned engine_threads, Punch when);
-  void sweep(unsigned engine_threads);
+  bool move_back_in_place(Placement pages);
+  void move_back(const host::MemoryArea& area, Punch when);
+  void sweep();
 
-  Mutex& engine_lock_;
+  Workers workers_;
   Descriptor file_;
   dev_t device_;
   ino_t inode_;

@@ -8,12 +8,12 @@
 #include <new>
 #include <vector>
 
-#include "base/mapping.hpp"
 #include "memory/pages/arena.hpp"
 #include "memory/pages/coverage.hpp"
 #include "memory/pages/fork_gate.hpp"
 #include "memory/pages/hazards.hpp"
 #include "memory/proc_files.hpp"
+#include "util/mapping.hpp"
 
 namespace farwire::memory {
 namespace {
@@ -23,7 +23,7 @@ using host::MemoryArea;
 using Areas = std::span<const MemoryArea>;
 
 constexpr std::string_view arena_name = "farwire-pages";
-// It comes before the engine lock. It is not on the heap, whose pages move under it.
+// It comes before the worker's lock. It is not on the heap, whose pages move under it.
 std::mutex moving_lock;
 // How many stretches between other regions one registration looks at.
 constexpr int max_gaps_examined = 16;
@@ -42,18 +42,18 @@ bool is_anonymous(const MemoryArea& area) {
 // Decides which window a region gets, and remembers what each lease keeps in place.
 class PageSharing::State {
  public:
-  State(Mutex& engine_lock, Descriptor file, const struct stat& status)
-      : arena_(engine_lock, std::move(file), status.st_dev, status.st_ino) {}
+  State(Workers workers, Descriptor file, const struct stat& status)
+      : arena_(std::move(workers), std::move(file), status.st_dev, status.st_ino) {}
   ~State() {
-    while (!tenancies_.empty()) release(tenancies_.begin()->first, 0);
+    while (!tenancies_.empty()) release(tenancies_.begin()->first);
   }
   State(const State&) = delete;
   State& operator=(const State&) = delete;
 
   const Arena& arena() const { return arena_; }
   ForkGate& fork_gate() { return fork_gate_; }
-  Lease acquire(AddressRange region, Areas areas, unsigned engine_threads);
-  void release(LeaseId lease, unsigned engine_threads) noexcept;
+  Lease acquire(AddressRange region, Areas areas);
+  void release(LeaseId lease) noexcept;
 
  private:
   struct Tenancy {
@@ -74,13 +74,10 @@ class PageSharing::State {
   Coverage touched_;  // The pages that any region touches, by address.
   std::map<LeaseId, Tenancy> tenancies_;
   uint64_t leases_made_ = 0;
-  unsigned engine_threads_ = 0;
   ForkGate fork_gate_;
 };
 
-PageSharing::Lease PageSharing::State::acquire(AddressRange region, Areas areas,
-                                               unsigned engine_threads) {
-  engine_threads_ = engine_threads;
+PageSharing::Lease PageSharing::State::acquire(AddressRange region, Areas areas) {
   const AddressRange pages = host::pages_touching(region);
   const auto entry = tenancies_.try_emplace(tenancies_.end(), LeaseId{++leases_made_});
   Tenancy& tenancy = entry->second;
@@ -94,13 +91,13 @@ PageSharing::Lease PageSharing::State::acquire(AddressRange region, Areas areas,
     tenancy.touched = touched_.claim(pages);
     return {entry->first, window};
   } catch (const std::bad_alloc&) {
-    release(entry->first, engine_threads);
+    release(entry->first);
     throw;
   }
 }
 
-void PageSharing::State::release(LeaseId lease, unsigned engine_threads) noexcept {
-  if (auto entry = tenancies_.extract(lease)) arena_.let_go(entry.mapped().holds, engine_threads);
+void PageSharing::State::release(LeaseId lease) noexcept {
+  if (auto entry = tenancies_.extract(lease)) arena_.let_go(entry.mapped().holds);
 }
 
 // Holds every page of the region that is on the arena, and returns the largest run of them.
@@ -128,7 +125,7 @@ std::optional<SharedRange> PageSharing::State::hold_moved_pages(AddressRange pag
 void PageSharing::State::try_to_move(AddressRange region, Areas areas, Tenancy& tenancy,
                                      std::optional<SharedRange>& best) {
   const AddressRange pages = largest_movable(host::pages_inside(region), areas);
-  if (pages.size() <= size_of(best) || !arena_.make_room(pages, areas, engine_threads_)) return;
+  if (pages.size() <= size_of(best) || !arena_.make_room(pages, areas)) return;
   tenancy.holds.reserve(tenancy.holds.size() + 1);
   if (!is_safe_to_move(pages)) return;
   auto moved = arena_.move_in(pages);
@@ -166,12 +163,12 @@ bool PageSharing::State::is_safe_to_move(AddressRange pages) {
          !may_hold_a_stack(pages, arena_.map());
 }
 
-Result<std::unique_ptr<PageSharing>> PageSharing::create(Mutex& engine_lock) {
+Result<std::unique_ptr<PageSharing>> PageSharing::create(Workers workers) {
   auto file = create_memory_file(arena_name.data(), 0);
   if (!file) return pass_on(file);
   struct stat status {};
   if (fstat(file->get(), &status) != 0) return fail_errno("cannot examine shared memory");
-  auto state = std::make_unique<State>(engine_lock, std::move(*file), status);
+  auto state = std::make_unique<State>(std::move(workers), std::move(*file), status);
   return std::unique_ptr<PageSharing>(new PageSharing(std::move(state)));
 }
 
@@ -185,14 +182,14 @@ PageSharing::~PageSharing() = default;
 
 int PageSharing::arena() const { return state_->arena().file(); }
 
-PageSharing::Lease PageSharing::acquire(AddressRange region, Areas areas, unsigned engine_threads) {
+PageSharing::Lease PageSharing::acquire(AddressRange region, Areas areas) {
   const std::lock_guard lock(moving_lock);
-  return state_->acquire(region, areas, engine_threads);
+  return state_->acquire(region, areas);
 }
 
-void PageSharing::release(LeaseId lease, unsigned engine_threads) noexcept {
+void PageSharing::release(LeaseId lease) noexcept {
   const std::lock_guard lock(moving_lock);
-  state_->release(lease, engine_threads);
+  state_->release(lease);
 }
 
 void PageSharing::before_fork() noexcept {

@@ -8,10 +8,10 @@
 #include <algorithm>
 #include <array>
 
-#include "base/mapping.hpp"
-#include "base/old_headers.hpp"
 #include "host/blocked_signals.hpp"
 #include "memory/pages/hazards.hpp"
+#include "util/mapping.hpp"
+#include "util/old_headers.hpp"
 
 namespace farwire::memory {
 namespace {

@@ -2,16 +2,14 @@
 
 #include <sys/epoll.h>
 
-#include "base/log.hpp"
 #include "transport/iwarp/iwarp_transport.hpp"
+#include "util/log.hpp"
 
 namespace farwire::iwarp {
 namespace {
 
 // One stream's share before the locks are let go and the next has its turn.
 constexpr int calls_per_turn = 4;
-// Long enough for the peer's progress thread to wake.
-constexpr Duration longest_hold = 200us;
 constexpr Duration complaint_delay = 2s;
 
 }  // namespace
@@ -22,7 +20,7 @@ Endpoint::Endpoint(core::QueuePair& qp, IwarpTransport& transport, std::shared_p
       stream_(std::move(stream)),
       session_(qp, stream_->agreement()),
       inbox_(transport.spare_buffers()),
-      timer_(qp.device().progress(), *this) {
+      timer_(qp.device().worker(), *this) {
   stream_->attach(this);
 }
 
@@ -39,10 +37,8 @@ Endpoint::~Endpoint() {
 // Sending
 
 void Endpoint::transmit() {
-  const auto borrowed = borrow_engine_lock();
-  if (!borrowed) return;
-  ping_pong_.note_post();
-  release_completion();
+  if (!has_worker_lock()) return await_worker_lock();
+  assume_worker_lock();
   pump();
 }
 
@@ -56,7 +52,7 @@ void Endpoint::pump() {
   is_in_session_ = true;
   for (int calls = 0; stream_->is_open() && !stream_->is_blocked(); ++calls) {
     sender.on_sent();
-    if (held_until_ == never && !holds_completion()) sender.retire();
+    sender.retire();
     if (calls == calls_per_turn) {
       stream_->want_turn();
       break;
@@ -71,24 +67,6 @@ void Endpoint::pump() {
     timer_.schedule(complains_at_ = Clock::now() + complaint_delay);
   }
   settle();
-}
-
-// A program that answers Writes with Writes polls for the completion of its own, and then watches
-// its memory for the next, which the progress thread would have to be woken for. An adapter
-// completes a Write when TCP's ACK comes, and in a ping-pong that comes with the answer. So do we.
-bool Endpoint::holds_completion() {
-  if (!ping_pong_.is_on() || ping_pong_.awaits_post() || qp().sends().size() != 1) return false;
-  const core::SendRequest& request = qp().sends().front();
-  if (request.opcode != core::Opcode::write || !request.signalled || request.has_immediate ||
-      !session_.sender().has_sent_all()) {
-    return false;
-  }
-  timer_.schedule(held_until_ = Clock::now() + longest_hold);
-  return true;
-}
-
-void Endpoint::release_completion() {
-  if (std::exchange(held_until_, never) != never) session_.sender().retire();
 }
 
 // Receiving
@@ -113,15 +91,12 @@ void Endpoint::take_input() {
   Outbox& outbox = stream_->outbox();
   const bool had_requests = !qp().sends().empty();
   is_in_session_ = true;
-  // First, since what has come may be a reply, whose receive must complete after its cause.
-  release_completion();
   const Session::Intake intake =
       session_.receive(inbox_.bytes(), stream_->is_blocked() ? nullptr : &outbox);
   inbox_.consume(qp().can_receive() && !session_.sender().failure() ? intake.consumed
                                                                     : inbox_.bytes().size());
   stream_->send(outbox);
 
-  if (intake.has_write) ping_pong_.note_arrival();
   if (intake.has_write || intake.has_fetch) transport_.note_one_sided();
   if (intake.consumed != 0) receive_wait_.reset();
   stream_->set_reading(!intake.lacks_receive);
@@ -157,10 +132,6 @@ void Endpoint::on_receive_posted() {
 void Endpoint::on_timer(Instant now) {
   const Lock lock(qp().lock());
   if (!qp().can_receive()) return;
-  if (now >= held_until_) {
-    ping_pong_.note_miss();
-    release_completion();
-  }
   if (now >= complains_at_ && session_.sender().is_held() && stream_->is_open()) {
     warn(
         "QP {:#x} may not send until {} has sent something, since it connected without MPA's "
@@ -168,7 +139,7 @@ void Endpoint::on_timer(Instant now) {
         qp().qp_num, stream_->peer().text());
   }
   if (now >= complains_at_) complains_at_ = never;
-  timer_.schedule(std::min(held_until_, complains_at_));
+  timer_.schedule(complains_at_);
   if (receive_wait_.is_waiting() && stream_->is_open()) take_input();
 }
 
@@ -177,10 +148,7 @@ void Endpoint::on_timer(Instant now) {
 // Tells the peer and the user what the session has come to.
 void Endpoint::settle() {
   if (qp().can_receive()) [[likely]] {
-    if (const auto status = session_.sender().failure(); status && !has_failed()) {
-      session_.sender().retire();
-      fail(*status);
-    }
+    if (take_up_failure()) session_.sender().retire();
     return;
   }
   if (!stream_->is_open()) return;
@@ -202,19 +170,13 @@ void Endpoint::on_modified() {
   if (!is_in_session_) settle();
 }
 
-void Endpoint::quiesce() {
-  const Lock lock(qp().lock());
-  release_completion();
-}
-
 // A peer that closes in the middle of an FPDU has not closed in order.
 void Endpoint::on_closed(bool abruptly) {
   const Lock lock(qp().lock());
   if (!qp().can_receive()) return;
-  release_completion();
   if (abruptly || !inbox_.bytes().empty()) qp().raise(IBV_EVENT_QP_FATAL);
   inbox_.consume(inbox_.bytes().size());
-  if (const auto status = session_.sender().failure()) qp().fail_send(*status);
+  if (const auto status = session_.sender().failure()) qp().sends().fail(*status);
   qp().enter_error();
 }
 

@@ -2,25 +2,24 @@
 
 #include <memory>
 
-#include "base/backoff.hpp"
-#include "core/ping_pong.hpp"
 #include "transport/iwarp/inbox.hpp"
 #include "transport/iwarp/session.hpp"
 #include "transport/iwarp/stream.hpp"
+#include "util/backoff.hpp"
 
 namespace farwire::iwarp {
 
 // Drives the session of one QP with its stream, the clock and the locks. Everything here runs under
-// the engine lock, which a posting thread borrows if it is free.
+// the worker's lock.
 class Endpoint final : public core::Connection {
  public:
   Endpoint(core::QueuePair& qp, IwarpTransport& transport, std::shared_ptr<Stream> stream);
   ~Endpoint() override;
 
   // For the stream. These three take the QP's lock themselves.
-  void on_turn();
+  void on_turn() REQUIRES(worker_lock);
   // Says whether anything came.
-  bool on_readable();
+  bool on_readable() REQUIRES(worker_lock);
   void on_closed(bool abruptly);
   bool is_live() const { return qp().can_receive(); }
 
@@ -28,29 +27,24 @@ class Endpoint final : public core::Connection {
   void transmit() override;
   void on_receive_posted() override;
   void on_modified() override;
-  void quiesce() override;
 
-  void pump();
-  bool holds_completion();
-  void release_completion();
-  void take_input();
+  void pump() REQUIRES(worker_lock);
+  void take_input() REQUIRES(worker_lock);
   void wait_for_receive();
-  void on_timer(Instant now);
+  void on_timer(Instant now) REQUIRES(worker_lock);
   void settle();
 
   IwarpTransport& transport_;
   std::shared_ptr<Stream> stream_;
   Session session_;
   Inbox inbox_;
-  core::Timer<Endpoint, &Endpoint::on_timer> timer_;
+  Timer<Endpoint, &Endpoint::on_timer> timer_;
   bool is_in_session_ = false;  // A change of the QP's state is settled afterwards.
 
   Backoff receive_wait_;
   Instant last_look_{};
   Duration waited_for_receive_{};
 
-  core::PingPong ping_pong_;
-  Instant held_until_ = never;
   Instant complains_at_ = never;
   bool has_complained_ = false;
 };

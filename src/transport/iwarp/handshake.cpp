@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/limits.hpp"
+#include "core/device/limits.hpp"
 
 namespace farwire::iwarp {
 namespace {

@@ -4,8 +4,8 @@
 #include <optional>
 #include <span>
 
-#include "base/error.hpp"
-#include "base/settings.hpp"
+#include "settings/settings.hpp"
+#include "util/error.hpp"
 #include "wire/mpa.hpp"
 #include "wire/rdmap.hpp"
 
@@ -32,7 +32,7 @@ struct Agreement {
 
 // Why a greeting cannot be agreed to.
 struct Objection {
-  Error error;
+  SystemError error;
   std::optional<wire::Fault> fault;  // What a Terminate should say, if the peer expects FPDUs.
 };
 using Negotiated = tl::expected<Agreement, Objection>;

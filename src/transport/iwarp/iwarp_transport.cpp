@@ -6,13 +6,11 @@
 
 #include <array>
 
-#include "base/log.hpp"
-#include "base/random.hpp"
+#include "util/log.hpp"
+#include "util/random.hpp"
 
 namespace farwire::iwarp {
 namespace {
-
-using core::Attention;
 
 constexpr uint32_t streak_of_a_favourite = 16;
 // The other streams get a look this often.
@@ -20,9 +18,18 @@ constexpr uint32_t polls_per_look = 16;
 
 }  // namespace
 
+core::Capabilities IwarpTransport::capabilities(const Settings& settings) {
+  return {.has_unreliable_qps = false,
+          .has_send_with_immediate = false,
+          .has_sqd = false,
+          .has_rnr_naks = false,
+          .fixed_patience = settings.iwarp_timeout,
+          .protocol = "iWARP",
+          .alternative = "use --wire auto or roce"};
+}
+
 IwarpTransport::IwarpTransport(core::Device& device) : device_(device) {
-  device.add(*this);
-  device.progress().add(*this);
+  device.worker().add(*this);
 }
 
 Result<> IwarpTransport::open() {
@@ -30,18 +37,18 @@ Result<> IwarpTransport::open() {
   outbox_ = std::make_unique_for_overwrite<Outbox>();
   auto epoll = Descriptor::from(epoll_create1(EPOLL_CLOEXEC), "cannot create an epoll descriptor");
   if (!epoll) return pass_on(epoll);
-  return device_.progress().watch(epoll->get(), *this).map([&] { ready_ = std::move(*epoll); });
+  return device_.worker().watch(epoll->get(), *this).map([&] { ready_ = std::move(*epoll); });
 }
 
-bool IwarpTransport::can_leave(Departure& departure) {
+bool IwarpTransport::can_leave(ExitFlush& flush) {
   size_t left = 0;
-  for (const auto& [number, entry] : streams_) left += entry.stream->drain(departure.input);
+  for (const auto& [number, entry] : streams_) left += entry.stream->drain(flush.input);
   if (left == 0) return true;
-  if (left < departure.least_left) {
-    departure.least_left = left;
-    departure.deadline = Clock::now() + timeout();
+  if (left < flush.least_left) {
+    flush.least_left = left;
+    flush.deadline = Clock::now() + timeout();
   }
-  if (Clock::now() < departure.deadline) return false;
+  if (Clock::now() < flush.deadline) return false;
   warn_from_handler("the process ends with bytes that its iWARP peers have not taken");
   return true;
 }
@@ -62,7 +69,7 @@ Result<std::unique_ptr<core::Connection>> IwarpTransport::connect(
     core::QueuePair& qp, const core::Destination& /*destination*/) {
   const auto found = streams_.find(qp.attributes().dest_qp_num);
   if (found == streams_.end() || !found->second.stream->can_attach()) {
-    return core::refuse_on_iwarp("connect a QP without rdma_cm");
+    return device_.capabilities().refuse("connect a QP without rdma_cm");
   }
   return std::make_unique<Endpoint>(qp, *this, found->second.stream->shared_from_this());
 }
@@ -99,18 +106,18 @@ Result<> IwarpTransport::set_watched(Stream& stream, uint32_t events) {
 // Arrivals. No stream is destroyed while they are served, since streams end in tasks.
 
 bool IwarpTransport::poll() {
-  if (!lookout_.is_looking()) return false;
+  if (!polling_.is_looking()) return false;
   bool worked = favourite_ != nullptr && favourite_->on_ready(EPOLLIN);
   if (favourite_ == nullptr || (!worked && ++polls_ % polls_per_look == 0) ||
       (worked && ++streak_ % polls_per_look == 0)) {
     worked |= serve_ready();
   }
   if (!worked) {
-    lookout_.note_empty_poll();
-  } else if (lookout_.is_passive()) {
-    lookout_.end_of_batch(Clock::now());
+    polling_.note_empty_poll();
+  } else if (polling_.is_passive()) {
+    polling_.end_of_batch(Clock::now());
   } else {
-    lookout_.note_traffic();
+    polling_.note_traffic();
   }
   choose_waking();
   return worked;
@@ -118,8 +125,8 @@ bool IwarpTransport::poll() {
 
 // The poll before this has served the streams, unless it was not looking.
 void IwarpTransport::on_readable() {
-  if (lookout_.is_looking()) return;
-  lookout_.note_traffic();
+  if (polling_.is_looking()) return;
+  polling_.note_traffic();
   poll();
 }
 
@@ -139,7 +146,7 @@ bool IwarpTransport::serve_ready() {
 void IwarpTransport::consider_as_favourite(Stream& stream) {
   drop_favourite();
   if (std::exchange(candidate_, &stream) != &stream) streak_ = 0;
-  if (++streak_ < streak_of_a_favourite || wakes_ || lookout_.is_passive() || !stream.is_open() ||
+  if (++streak_ < streak_of_a_favourite || wakes_ || polling_.is_passive() || !stream.is_open() ||
       stream.interest() != EPOLLIN) {
     return;
   }
@@ -157,24 +164,24 @@ void IwarpTransport::drop_favourite() {
 // Who watches
 
 void IwarpTransport::note_sent() {
-  lookout_.note_traffic();
+  polling_.note_traffic();
   choose_waking();
 }
 
 void IwarpTransport::note_one_sided() {
-  if (lookout_.attention() == Attention::awake) lookout_.note_one_sided(Clock::now());
+  if (polling_.attention() == Attention::awake) polling_.note_one_sided(Clock::now());
 }
 
 void IwarpTransport::announce(Attention attention) {
-  lookout_.announce(attention);
+  polling_.announce(attention);
   if (ready_) choose_waking();
 }
 
 void IwarpTransport::choose_waking() {
-  const bool wakes = lookout_.wakes().value_or(wakes_);
+  const bool wakes = polling_.wakes().value_or(wakes_);
   if (std::exchange(wakes_, wakes) == wakes) return;
   if (wakes) drop_favourite();
-  device_.progress().change_watch(ready_.get(), wakes ? core::Await::input : core::Await::nothing);
+  device_.worker().change_watch(ready_.get(), wakes ? Await::input : Await::nothing);
 }
 
 }  // namespace farwire::iwarp

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/bytes.hpp"
+#include "util/bytes.hpp"
 
 namespace farwire::iwarp {
 

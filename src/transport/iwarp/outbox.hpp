@@ -9,8 +9,8 @@
 
 namespace farwire::iwarp {
 
-// The FPDUs for one system call. All streams share one, under the engine lock. Payloads are copied
-// in, so that the CRC holds for a program that changes a buffer while it is sent.
+// The FPDUs for one system call. All streams share one, under the worker's lock. Payloads are
+// copied in, so that the CRC holds for a program that changes a buffer while it is sent.
 class Outbox {
  public:
   // Empties it for a stream, whose segments are to fit `tcp_segment_size`.

@@ -76,20 +76,20 @@ void Sender::frame_ready_message(Outbox& outbox) {
 // Requests
 
 bool Sender::may_frame_request() {
-  if (next_ == sends_.tail() || failure_) return false;
-  if (has_lost_buffer_) return fail_in_turn(IBV_WC_LOC_PROT_ERR);
+  if (next_ == sends_.tail() || failure()) return false;
+  if (has_lost_buffer_) {
+    sends_.fail_in_turn(next_, IBV_WC_LOC_PROT_ERR);
+    return false;
+  }
   if (is_in_request_) return true;
   const SendRequest& request = sends_.at(next_);
-  if (const auto status = qp_.check(request); status != IBV_WC_SUCCESS) return fail_in_turn(status);
+  if (const auto status = qp_.sends().check(request); status != IBV_WC_SUCCESS) {
+    sends_.fail_in_turn(next_, status);
+    return false;
+  }
   if (fetches_ == 0) return true;
   const uint32_t most = std::min(qp_.attributes().max_rd_atomic, peer_depth_);
   return !request.fenced && (!core::fetches(request.opcode) || fetches_ < most);
-}
-
-// If there are earlier requests, we come here again once they have completed.
-bool Sender::fail_in_turn(ibv_wc_status status) {
-  if (next_ == sends_.head()) failure_ = status;
-  return false;
 }
 
 void Sender::frame_request(Outbox& outbox) {
@@ -130,7 +130,7 @@ bool Sender::frame_data(Outbox& outbox, SendRequest& request) {
   header.last = offset_ + size == request.length;
 
   outbox.begin(header, size);
-  if (!qp_.buffers_of(request).gather(offset_, outbox.copy(size))) [[unlikely]] {
+  if (!qp_.sends().buffers_of(request).gather(offset_, outbox.copy(size))) [[unlikely]] {
     outbox.abandon();
     has_lost_buffer_ = true;
     return false;
@@ -176,7 +176,7 @@ void Sender::frame_fetch(Outbox& outbox, SendRequest& request) {
 
 void Sender::retire() {
   while (qp_.can_receive() && sends_.head() != sent_ && !sends_.front().ticket.awaits_answer) {
-    qp_.complete_send();
+    qp_.sends().complete();
   }
 }
 
@@ -199,7 +199,7 @@ SendRequest* Sender::oldest_fetch() {
   if (fetches_ == 0 || awaits_ready_response_) return nullptr;
   while (!sends_.front().ticket.awaits_answer) {
     if (sent_ == sends_.head()) ++sent_;
-    qp_.complete_send();
+    qp_.sends().complete();
   }
   if (sent_ == sends_.head()) ++sent_;
   return &sends_.front();
@@ -228,8 +228,8 @@ std::optional<Fault> Sender::on_read_response(const DdpHeader& header,
       (header.last && payload.size() != rest)) {
     return Fault::tagged_out_of_bounds;
   }
-  if (!qp_.buffers_of(*request).scatter(fetched_, payload)) {
-    failure_ = IBV_WC_LOC_PROT_ERR;
+  if (!qp_.sends().buffers_of(*request).scatter(fetched_, payload)) {
+    sends_.set_failure(IBV_WC_LOC_PROT_ERR);
     return std::nullopt;
   }
   fetched_ += static_cast<uint32_t>(payload.size());
@@ -243,10 +243,11 @@ std::optional<Fault> Sender::on_atomic_response(const wire::AtomicResponse& resp
       response.id != request->ticket.first) {
     return Fault::unexpected_opcode;
   }
-  if (qp_.buffers_of(*request).scatter(0, std::as_bytes(std::span(&response.original, 1)))) {
+  if (qp_.sends().buffers_of(*request).scatter(0,
+                                               std::as_bytes(std::span(&response.original, 1)))) {
     finish_fetch(*request);
   } else {
-    failure_ = IBV_WC_LOC_PROT_ERR;
+    sends_.set_failure(IBV_WC_LOC_PROT_ERR);
   }
   return std::nullopt;
 }

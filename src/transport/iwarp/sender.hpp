@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/queue_pair.hpp"
+#include "core/qp/queue_pair.hpp"
 #include "transport/iwarp/handshake.hpp"
 #include "transport/iwarp/outbox.hpp"
 
@@ -30,7 +30,6 @@ class Sender {
   void fill_answers(Outbox& outbox);
   // All that was framed has gone to TCP, which is as far as a Send or a Write needs to get.
   void on_sent() { sent_ = next_; }
-  bool has_sent_all() const { return sent_ == sends_.tail(); }
   // Completes the requests that are done.
   void retire();
 
@@ -47,13 +46,12 @@ class Sender {
   bool is_of_oldest(const wire::DdpHeader& header) const;
 
   // What the oldest request must fail with. From then on no request is framed.
-  std::optional<ibv_wc_status> failure() const { return failure_; }
+  std::optional<ibv_wc_status> failure() const { return sends_.failure(); }
   // About an answer whose memory has gone. The core has put the QP in error.
   const std::optional<wire::Terminate>& lost_source() const { return lost_source_; }
 
  private:
   bool may_frame_request();
-  bool fail_in_turn(ibv_wc_status status);
   void frame_ready_message(Outbox& outbox);
   void frame_request(Outbox& outbox);
   bool frame_data(Outbox& outbox, core::SendRequest& request);
@@ -65,7 +63,7 @@ class Sender {
   void finish_fetch(core::SendRequest& request);
 
   core::QueuePair& qp_;
-  core::QueuePair::SendQueue& sends_;
+  core::SendQueue& sends_;
   std::optional<wire::Rdmap> ready_to_send_;
   bool awaits_ready_response_ = false;
   bool is_held_;
@@ -80,7 +78,6 @@ class Sender {
   bool has_lost_buffer_ = false;  // Of that request.
   uint32_t fetches_ = 0;          // Reads and atomics that await a response.
   uint32_t fetched_ = 0;          // Bytes of the oldest.
-  std::optional<ibv_wc_status> failure_;
 
   std::vector<Answer> answers_;
   bool is_in_answer_ = false;

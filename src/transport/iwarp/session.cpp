@@ -84,7 +84,7 @@ void Session::on_terminate(std::span<const std::byte> segment) {
   sender_.retire();
   if (terminate.culprit && sender_.is_of_oldest(terminate.culprit->header)) {
     qp_.raise(event_for(terminate.fault));
-    qp_.fail_send(status_for(terminate.fault));
+    qp_.sends().fail(status_for(terminate.fault));
   }
   end({terminate, true});
 }

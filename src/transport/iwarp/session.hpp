@@ -7,7 +7,7 @@
 namespace farwire::iwarp {
 
 // The protocol of one QP from the end of the handshake on, with no I/O: the socket driver, the
-// tests and the fuzzer all drive this. Calls come with the engine lock and the QP's lock held.
+// tests and the fuzzer all drive this. Calls come with the worker's lock and the QP's lock held.
 class Session {
  public:
   struct Intake {

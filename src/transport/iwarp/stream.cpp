@@ -5,8 +5,8 @@
 #include <system_error>
 #include <utility>
 
-#include "base/log.hpp"
 #include "transport/iwarp/iwarp_transport.hpp"
+#include "util/log.hpp"
 
 namespace farwire::iwarp {
 namespace {
@@ -22,7 +22,7 @@ constexpr int checks_per_timeout = 8;
 
 Stream::Stream(IwarpTransport& transport, TcpSocket socket, const Agreement& agreement,
                uint32_t number)
-    : Task(transport.device().progress()),
+    : Task(transport.device().worker()),
       transport_(transport),
       socket_(std::move(socket)),
       agreement_(agreement),
@@ -120,7 +120,7 @@ void Stream::send(Outbox& outbox) {
   const TcpSocket::Count count = is_blocked() ? 0 : socket_.send(outbox.bytes());
   sent_since_sizing_ += outbox.size();
   transport_.note_sent();
-  if (outbox.size() >= bulk_bytes) transport_.device().progress().note_bulk();
+  if (outbox.size() >= bulk_bytes) transport_.device().worker().note_bulk();
   if (next_check_ == never) {
     next_check_ = Clock::now() + transport_.timeout() / checks_per_timeout;
     schedule(next_check_);
@@ -158,7 +158,7 @@ void Stream::on_send_error(int code) {
 
 size_t Stream::receive(std::span<std::byte> room) {
   const TcpSocket::Count count = socket_.receive(room);
-  if (std::cmp_greater_equal(count, bulk_bytes)) transport_.device().progress().note_bulk();
+  if (std::cmp_greater_equal(count, bulk_bytes)) transport_.device().worker().note_bulk();
   if (count > 0) {
     show(room.first(count), false);
     return count;
@@ -178,14 +178,14 @@ void Stream::terminate(const wire::Terminate& message) {
 
 // To close the socket at once would reset the connection if the peer sent more, and so lose data
 // that has been reported as sent.
-void Stream::close(std::span<const std::byte> farewell) {
+void Stream::close(std::span<const std::byte> last_bytes) {
   if (state_ >= State::closing) return;
   const bool has_carried_nothing = is_waiting();
   state_ = State::closing;
   self_ = shared_from_this();
   wants_turn_ = false;
-  show(farewell, true);
-  unsent_.insert(unsent_.end(), farewell.begin(), farewell.end());
+  show(last_bytes, true);
+  unsent_.insert(unsent_.end(), last_bytes.begin(), last_bytes.end());
   next_check_ = Clock::now() + transport_.timeout();
   schedule(endpoint_ != nullptr && endpoint_->is_live() ? Instant{} : next_check_);
   send_unsent();

@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "core/progress.hpp"
 #include "transport/iwarp/handshake.hpp"
 #include "transport/iwarp/outbox.hpp"
 #include "transport/iwarp/tcp_socket.hpp"
+#include "worker/worker.hpp"
 
 namespace farwire::iwarp {
 
@@ -19,14 +19,14 @@ enum class Input : uint8_t { kept, discarded };
 
 // A TCP connection from the peer's greeting to its close. The connection manager starts it, a QP's
 // endpoint moves data through it, and either may close it. It outlives both for as long as its
-// last bytes need. Calls come with the engine lock held.
-class Stream final : public std::enable_shared_from_this<Stream>, core::Task {
+// last bytes need. Calls come with the worker's lock held.
+class Stream final : public std::enable_shared_from_this<Stream>, Task {
  public:
   class Observer {
    public:
     virtual ~Observer() = default;
     // Once, with no QP's lock held. The QP has been flushed.
-    virtual void on_closed() = 0;
+    virtual void on_closed() REQUIRES(worker_lock) = 0;
   };
 
   Stream(IwarpTransport& transport, TcpSocket socket, const Agreement& agreement, uint32_t number);
@@ -41,9 +41,9 @@ class Stream final : public std::enable_shared_from_this<Stream>, core::Task {
 
   // For the connection manager, which holds no QP's lock.
   void observe(Observer* observer) { observer_ = observer; }
-  void start(std::span<const std::byte> greeting);
-  // In order: what was sent goes first, and then `farewell`.
-  void close(std::span<const std::byte> farewell = {});
+  void start(std::span<const std::byte> greeting) REQUIRES(worker_lock);
+  // In order: what was sent goes first, and then `last_bytes`.
+  void close(std::span<const std::byte> last_bytes = {});
   void terminate(const wire::Terminate& message);
 
   // For the endpoint.
@@ -52,7 +52,7 @@ class Stream final : public std::enable_shared_from_this<Stream>, core::Task {
   // Empty, and set for this stream. It lasts until the next call on any stream.
   Outbox& outbox();
   // What the socket does not take is copied, and goes first when it can.
-  void send(Outbox& outbox);
+  void send(Outbox& outbox) REQUIRES(worker_lock);
   bool is_blocked() const { return !unsent_.empty(); }
   // Calls the endpoint back as soon as the socket takes more.
   void want_turn();
@@ -69,7 +69,7 @@ class Stream final : public std::enable_shared_from_this<Stream>, core::Task {
   // Has the transport watch for those.
   void refresh();
   // Says whether there was anything to do.
-  bool on_ready(uint32_t events);
+  bool on_ready(uint32_t events) REQUIRES(worker_lock);
 
  private:
   enum class State : uint8_t {
@@ -79,14 +79,14 @@ class Stream final : public std::enable_shared_from_this<Stream>, core::Task {
     closed,
   };
 
-  void run(Instant now) override;
+  void run(Instant now) override REQUIRES(worker_lock);
   void show(std::span<const std::byte> bytes, bool is_outgoing) const;
   void send_unsent();
   void on_send_error(int code);
   void check_liveness(Instant now);
   void check_closing(Instant now);
   size_t undelivered() const;
-  void tell_observer();
+  void tell_observer() REQUIRES(worker_lock);
   void finish(int error);
 
   IwarpTransport& transport_;

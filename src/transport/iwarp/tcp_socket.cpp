@@ -10,6 +10,8 @@
 #include <climits>
 #include <system_error>
 
+#include "host/descriptor_limit.hpp"
+
 namespace farwire::iwarp {
 namespace {
 
@@ -53,7 +55,7 @@ Result<TcpSocket> TcpSocket::try_bind(const SocketAddress& address, bool ipv6_on
       Descriptor::from(socket(address.family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
                        "cannot create a TCP socket");
   if (!made) return pass_on(made);
-  TcpSocket bound(std::move(*made));
+  TcpSocket bound(host::out_of_the_way(std::move(*made)));
   if (address.family == AF_INET6) bound.set(SOL_IPV6, IPV6_V6ONLY, ipv6_only ? 1 : 0);
   if (reuse) bound.set(SOL_SOCKET, SO_REUSEADDR, 1);
   const sockaddr_storage storage = address.storage();
@@ -83,7 +85,8 @@ Result<> TcpSocket::listen() const {
 Result<TcpSocket> TcpSocket::accept() const {
   return Descriptor::from(accept4(fd(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK),
                           "cannot accept a TCP connection")
-      .map([](Descriptor accepted) { return TcpSocket(std::move(accepted)); });
+      .map(
+          [](Descriptor accepted) { return TcpSocket(host::out_of_the_way(std::move(accepted))); });
 }
 
 Result<> TcpSocket::connect(const SocketAddress& remote) const {
@@ -91,7 +94,7 @@ Result<> TcpSocket::connect(const SocketAddress& remote) const {
   const sockaddr_storage storage = remote.storage();
   if (::connect(fd(), reinterpret_cast<const sockaddr*>(&storage), remote.length()) != 0 &&
       errno != EINPROGRESS) {
-    return Failure(Error{errno, std::generic_category().message(errno)});
+    return Failure(SystemError{errno, std::generic_category().message(errno)});
   }
   return {};
 }

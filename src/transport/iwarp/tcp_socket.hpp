@@ -3,9 +3,9 @@
 #include <cstddef>
 #include <span>
 
-#include "base/descriptor.hpp"
-#include "base/time.hpp"
 #include "host/ip_address.hpp"
+#include "util/descriptor.hpp"
+#include "util/time.hpp"
 
 namespace farwire::iwarp {
 

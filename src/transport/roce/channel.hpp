@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "core/qp_state.hpp"
-#include "core/queue_pair.hpp"
+#include "core/qp/qp_state.hpp"
+#include "core/qp/queue_pair.hpp"
 #include "transport/roce/packet_sink.hpp"
 
 namespace farwire::roce {

@@ -68,7 +68,8 @@ Result<> check_group_route(const host::IpAddress& group, unsigned interface_inde
 Result<Route> route_to_group(const host::PortIdentity& port, const core::Destination& group) {
   const host::PortIdentity::Gid& chosen = port.gids[group.source_gid_index];
   const auto fits = [&](const host::PortIdentity::Gid& gid) {
-    return gid.interface_index == chosen.interface_index && gid.ip.is_ipv4() == group.gid.is_ipv4();
+    return !gid.is_empty() && gid.interface_index == chosen.interface_index &&
+           gid.ip.is_ipv4() == group.gid.is_ipv4();
   };
   const auto first = std::ranges::find_if(port.gids, fits);
   if (first == port.gids.end()) {
@@ -90,13 +91,15 @@ bool add_datagram(PacketSink& sink, const Route& route, core::QueuePair& qp,
                               .queue_key = request.datagram.queue_key,
                               .source_qp = qp.qp_num,
                               .immediate = request.has_immediate ? request.immediate : 0};
-  if (qp.buffers_of(request).gather(0, sink.add(route, headers, request.length))) return true;
+  if (qp.sends().buffers_of(request).gather(0, sink.add(route, headers, request.length)))
+    return true;
   sink.take_back();
   return false;
 }
 
 void deliver_datagram(core::QueuePair& qp, const Received& received) {
-  const host::PortIdentity& port = qp.device().identity();
+  const auto identity = qp.device().port().identity();
+  const host::PortIdentity& port = *identity;
   const wire::Headers& headers = received.packet.headers;
   const bool shows_ipv4 = port.is_ethernet && received.route.source.is_ipv4();
   const auto route = std::bit_cast<ibv_grh>(shows_ipv4 ? ipv4_header(received)

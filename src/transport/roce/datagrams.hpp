@@ -1,9 +1,9 @@
 #pragma once
 
-#include "core/queue_pair.hpp"
+#include "core/qp/queue_pair.hpp"
 #include "transport/roce/udp/udp_port.hpp"
 
-// UD over RoCEv2. Calls come with the engine lock and the QP's lock held.
+// UD over RoCEv2. Calls come with the worker's lock and the QP's lock held.
 namespace farwire::roce {
 
 Result<> check_group_route(const host::IpAddress& group, unsigned interface_index);

@@ -4,9 +4,9 @@
 
 #include <system_error>
 
-#include "base/log.hpp"
-#include "core/qp_state.hpp"
-#include "transport/roce/roce_transport.hpp"
+#include "core/qp/qp_state.hpp"
+#include "transport/roce/mad_log.hpp"
+#include "util/log.hpp"
 
 namespace farwire::roce {
 namespace {
@@ -19,48 +19,49 @@ constexpr uint8_t congestion_experienced = 3;
 
 }  // namespace
 
-Endpoint::Endpoint(core::QueuePair& qp, RoceTransport& transport, const Route& route,
-                   std::shared_ptr<Neighbour> peer)
+Endpoint::Endpoint(core::QueuePair& qp, const core::Transport& transport, Dispatcher& dispatcher,
+                   Way way)
     : Connection(qp, &transport),
-      transport_(transport),
-      peer_(std::move(peer)),
-      session_(qp, transport.port(), route, peer_->flow),
-      timer_(qp.device().progress(), *this) {}
+      dispatcher_(dispatcher),
+      peer_(std::move(way.peer)),
+      link_(std::move(way.link)),
+      session_(qp, way.sink, way.route, peer_->flow),
+      timer_(qp.device().worker(), *this) {}
 
 Endpoint::~Endpoint() {
   if (is_waiting_for_window_) std::erase(peer_->waiting, this);
-  transport_.forget(*this);
+  dispatcher_.forget(*this);
 }
 
 void Endpoint::on_modified() {
   session_.on_modified();
-  if (!peer_->waiting.empty()) transport_.serve_waiters_soon();
+  if (!peer_->waiting.empty()) dispatcher_.serve_waiters_soon();
 }
 
 void Endpoint::transmit() {
-  const auto borrowed = borrow_engine_lock();
-  if (!borrowed) return;
-  pump(Clock::now(), false);
-  transport_.flush();
+  if (!has_worker_lock()) return await_worker_lock();
+  assume_worker_lock();
+  pump(qp().device().worker().now(), false);
+  dispatcher_.sockets().flush();
 }
 
 void Endpoint::pump(Instant now, bool has_turn) {
   last_active_ = now;
   Requester* requester = session_.requester();
-  if (requester == nullptr || has_failed()) return;
+  if (requester == nullptr || take_up_failure()) return;
   uint32_t allowance = packets_per_turn;
   if (qp().is_reliable()) {
     const bool may_send = has_turn || peer_->waiting.empty();
     allowance = may_send ? std::min(allowance, peer_->flow.allowance()) : 0;
   }
   const bool wants_more = requester->transmit(now, allowance);
-  if (const auto status = requester->failure()) return fail(*status);
+  if (take_up_failure()) return;
   timer_.schedule(requester->deadline());
   if (!wants_more) return;
   if (!qp().is_reliable()) return retry_at(now + between_unpaced_bursts);
   if (!is_waiting_for_window_) peer_->waiting.push_back(this);
   is_waiting_for_window_ = true;
-  transport_.note_waiters(peer_);
+  dispatcher_.note_waiters(peer_);
 }
 
 void Endpoint::take_turn(Instant now) {
@@ -69,15 +70,22 @@ void Endpoint::take_turn(Instant now) {
   pump(now, true);
 }
 
-bool Endpoint::on_packet(Instant now, const Received& received) {
-  const host::IpAddress& source = received.route.source;
-  // Within a host, the two ends may know each other by different addresses of it.
-  if (source != session_.route().destination &&
-      !(qp().destination().local && qp().device().network().owns(source))) {
-    return false;
+bool Endpoint::is_from_peer(const Received& received) const {
+  if (link_ || received.local_sender != nullptr) {
+    return link_ && received.local_sender != nullptr &&
+           link_->leads_back_to(*received.local_sender);
   }
+  // Within a host, the two ends may know each other by different addresses of it.
+  const host::IpAddress& source = received.route.source;
+  return source == session_.route().destination ||
+         (qp().destination().local && qp().device().network().current()->owns(source));
+}
+
+bool Endpoint::on_packet(Instant now, const Received& received) {
+  if (!is_from_peer(received)) return false;
   const Lock lock(qp().lock());
-  if (has_failed() && qp().is_reliable()) return true;  // The oldest request must stay the oldest.
+  if (has_failed() && qp().is_reliable() && qp().can_send())
+    return true;  // The oldest request must stay the oldest.
   const bool is_taken = session_.on_packet(
       now, received.packet, (received.route.traffic_class & 3) == congestion_experienced);
   if (is_taken) failure_due_ = never;
@@ -103,7 +111,7 @@ bool Endpoint::is_timing_out(Instant now) {
 
 void Endpoint::on_timer(Instant now) {
   // It may be this process that was kept waiting, with the answer in its socket.
-  if (is_timing_out(now)) transport_.read_what_waits();
+  if (is_timing_out(now)) dispatcher_.sockets().read_what_waits();
   const Lock lock(qp().lock());
   if (session_.receiver().owes_data()) {
     session_.receiver().answer();
@@ -115,9 +123,9 @@ void Endpoint::on_timer(Instant now) {
     timer_.schedule(failure_due_);
     requester->on_deadline(now);
     pump(now, false);
-    if (!peer_->waiting.empty()) transport_.serve_waiters_soon();
+    if (!peer_->waiting.empty()) dispatcher_.serve_waiters_soon();
   }
-  transport_.flush();
+  dispatcher_.sockets().flush();
 }
 
 bool Endpoint::has_sent(Instant now, const PathError& error) {
@@ -136,7 +144,7 @@ void Endpoint::on_path_error(const PathError& error) {
   const bool is_ours =
       error.destination == session_.route().destination &&
       (error.code == ECONNREFUSED || error.destination_qp == qp().attributes().dest_qp_num);
-  if (!is_ours) return;
+  if (!is_ours || link_) return;
   const Lock lock(qp().lock());
   const uint32_t mtu = core::bytes_of(qp().attributes().path_mtu);
   const bool is_too_large =
@@ -157,20 +165,37 @@ void Endpoint::on_path_error(const PathError& error) {
   if (is_waiting && is_too_large) {
     fail(IBV_WC_RETRY_EXC_ERR);
   } else if (is_waiting && error.code == ECONNREFUSED && requester->has_heard_peer()) {
-    failure_due_ = std::min(failure_due_, Clock::now() + core::parting_patience(qp().attributes()));
-    timer_.schedule(failure_due_);
+    give_up_soon();
   } else if (is_too_large && !has_failed() && qp().can_receive()) {
     warn("QP {:#x} cannot send to {}: {}", qp().qp_num, error.destination.text(), last_path_error_);
   }
 }
 
+void Endpoint::on_link_lost(const LocalLink& link) {
+  if (link_.get() != &link) return;
+  const Lock lock(qp().lock());
+  last_path_error_ = "its process has ended";
+  give_up_soon();
+}
+
+void Endpoint::give_up_soon() {
+  failure_due_ = std::min(failure_due_,
+                          qp().device().worker().now() + core::parting_patience(qp().attributes()));
+  timer_.schedule(failure_due_);
+}
+
 std::string Endpoint::why_failed(const core::SendRequest& /*request*/, ibv_wc_status status) {
   if (status != IBV_WC_RETRY_EXC_ERR) return {};
-  const std::string cause =
-      !last_path_error_.empty()
-          ? last_path_error_
-          : "it is stopped, not in RTR, connected elsewhere or expects another PSN, or a firewall "
-            "drops the packets";
+  constexpr const char* usual =
+      "it is stopped, not in RTR, connected elsewhere or expects another PSN";
+  if (link_) {
+    return fmt::format("no answer from QP {:#x}, of another user: {}",
+                       qp().attributes().dest_qp_num,
+                       last_path_error_.empty() ? usual : last_path_error_);
+  }
+  std::string cause = last_path_error_;
+  if (cause.empty()) cause = dispatcher_.sockets().obstacle();
+  if (cause.empty()) cause = fmt::format("{}, or a firewall drops the packets", usual);
   const core::Destination& destination = qp().destination();
   const std::string advice =
       destination.global || destination.local

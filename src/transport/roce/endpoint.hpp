@@ -1,31 +1,26 @@
 #pragma once
 
-#include <deque>
 #include <memory>
 #include <string>
 
+#include "transport/roce/dispatcher.hpp"
+#include "transport/roce/local_port.hpp"
 #include "transport/roce/session.hpp"
-#include "transport/roce/udp/udp_port.hpp"
 
 namespace farwire::roce {
 
-class Endpoint;
-class RoceTransport;
-
-// A flow, and the QPs that wait for room in its window, in turn.
-struct Neighbour {
-  explicit Neighbour(uint32_t max_window) : flow(max_window) {}
-  Flow flow;
-  std::deque<Endpoint*> waiting;
-};
-
-// Drives the session of one connected QP with the clock, the socket and the locks. Everything here
-// runs under the engine lock, which a posting thread borrows if it is free. Public calls take the
-// QP's lock themselves.
+// The connection of an RC or UC QP. It drives the QP's session with the worker's timers and the
+// window of its peer. All of it runs under the worker's lock, and public calls take the QP's.
 class Endpoint final : public core::Connection {
  public:
-  Endpoint(core::QueuePair& qp, RoceTransport& transport, const Route& route,
-           std::shared_ptr<Neighbour> peer);
+  struct Way {
+    PacketSink& sink;
+    Route route;
+    std::shared_ptr<PeerWindow> peer;
+    std::shared_ptr<LocalLink> link{};  // The sink, if it leads to another user of this host.
+  };
+
+  Endpoint(core::QueuePair& qp, const core::Transport& transport, Dispatcher& dispatcher, Way way);
   ~Endpoint() override;
 
   // False for a packet that is not this QP's to take.
@@ -39,8 +34,11 @@ class Endpoint final : public core::Connection {
   // Whether an ICMP error quotes a packet that this QP sent lately.
   bool has_sent(Instant now, const PathError& error);
   void on_path_error(const PathError& error);
+  void on_link_lost(const LocalLink& link);
 
-  // For the transport's list.
+  Session& session() { return session_; }
+
+  // For the dispatcher's list.
   bool is_in_batch = false;
 
  private:
@@ -49,13 +47,16 @@ class Endpoint final : public core::Connection {
 
   void pump(Instant now, bool has_turn);
   bool is_timing_out(Instant now);
-  void on_timer(Instant now);
+  bool is_from_peer(const Received& received) const;
+  void give_up_soon();
+  void on_timer(Instant now) REQUIRES(worker_lock);
   std::string why_failed(const core::SendRequest& request, ibv_wc_status status) override;
 
-  RoceTransport& transport_;
-  std::shared_ptr<Neighbour> peer_;
+  Dispatcher& dispatcher_;
+  std::shared_ptr<PeerWindow> peer_;
+  std::shared_ptr<LocalLink> link_;  // Null for UDP.
   Session session_;
-  core::Timer<Endpoint, &Endpoint::on_timer> timer_;
+  Timer<Endpoint, &Endpoint::on_timer> timer_;
   bool is_waiting_for_window_ = false;
   Instant failure_due_ = never;  // Once the peer's host has said that the peer is gone.
   Instant last_active_{};

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "base/time.hpp"
+#include "util/time.hpp"
 
 namespace farwire::roce {
 

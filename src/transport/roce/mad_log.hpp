@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <deque>
 
-#include "base/time.hpp"
 #include "host/ip_address.hpp"
+#include "util/time.hpp"
 #include "wire/ib_packet.hpp"
 
 namespace farwire::roce {

@@ -1,7 +1,7 @@
 #include "transport/roce/management_qp.hpp"
 
-#include "base/random.hpp"
 #include "transport/roce/roce_transport.hpp"
+#include "util/random.hpp"
 
 namespace farwire::roce {
 namespace {
@@ -12,13 +12,15 @@ constexpr size_t most_queued = 1024;
 
 Result<host::SlotNumber> ManagementQp::open(ManagementPort::Receiver& receiver) {
   manager_ = &receiver;
-  return transport_.join().and_then([&] { return device_.slot(); });
+  return transport_.join().and_then([&]() REQUIRES(worker_lock) { return device_.slot(); });
 }
 
 Result<std::unique_ptr<core::ManagementPort::Claim>> ManagementQp::claim_service(
     uint64_t service_id, const host::IpAddress& address) {
   return transport_.port().claim_service(service_id, address);
 }
+
+std::string ManagementQp::obstacle() { return transport_.obstacle(); }
 
 void ManagementQp::send(const Peer& peer, std::span<const std::byte> mad) {
   const wire::Psn psn(static_cast<uint32_t>(random_bits()));

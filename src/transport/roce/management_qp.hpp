@@ -4,8 +4,8 @@
 #include <deque>
 #include <vector>
 
-#include "core/device.hpp"
-#include "core/management_port.hpp"
+#include "core/device/device.hpp"
+#include "core/device/management_port.hpp"
 #include "transport/roce/mad_log.hpp"
 #include "transport/roce/udp/udp_port.hpp"
 #include "wire/cm_message.hpp"
@@ -15,10 +15,10 @@ namespace farwire::roce {
 class RoceTransport;
 
 // QP 1. The CM changes QPs, so it hears of things only after the batch that brought them.
-class ManagementQp final : public core::ManagementPort, core::Task {
+class ManagementQp final : public core::ManagementPort, Task {
  public:
   ManagementQp(core::Device& device, RoceTransport& transport)
-      : Task(device.progress()), device_(device), transport_(transport) {}
+      : Task(device.worker()), device_(device), transport_(transport) {}
 
   // False for a packet that is dropped.
   bool take(const Received& received);
@@ -34,11 +34,13 @@ class ManagementQp final : public core::ManagementPort, core::Task {
     std::array<std::byte, wire::CmMessage::size> bytes;
   };
 
-  Result<host::SlotNumber> open(ManagementPort::Receiver& receiver) override;
+  Result<host::SlotNumber> open(ManagementPort::Receiver& receiver) override REQUIRES(worker_lock);
   Result<std::unique_ptr<Claim>> claim_service(uint64_t service_id,
-                                               const host::IpAddress& address) override;
+                                               const host::IpAddress& address) override
+      REQUIRES(worker_lock);
   void send(const Peer& peer, std::span<const std::byte> mad) override;
-  void run(Instant now) override;
+  std::string obstacle() override;
+  void run(Instant now) override REQUIRES(worker_lock);
 
   core::Device& device_;
   RoceTransport& transport_;

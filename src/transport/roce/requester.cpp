@@ -1,7 +1,7 @@
 #include "transport/roce/requester.hpp"
 
-#include "base/sequence.hpp"
-#include "core/qp_state.hpp"
+#include "core/qp/qp_state.hpp"
+#include "util/sequence.hpp"
 
 namespace farwire::roce {
 namespace {
@@ -43,7 +43,7 @@ Requester::Requester(const Channel& channel, Flow& flow)
 
 bool Requester::transmit(Instant now, uint32_t allowance) {
   resumes_at_ = never;
-  if (failure_ || mode_ == Mode::resting) return false;
+  if (failure() || mode_ == Mode::resting) return false;
   const bool is_paced = mode_ == Mode::streaming && channel_.qp.is_reliable() && flow_.is_paced();
   if (is_paced) allowance = now < next_burst_ ? 0 : std::min(allowance, flow_.paced_burst());
   const uint32_t sent_before = sent_;
@@ -100,20 +100,15 @@ uint32_t Requester::choose_piece(const SendRequest& request) {
 }
 
 bool Requester::number(SendRequest& request) {
-  if (const auto status = channel_.qp.check(request); status != IBV_WC_SUCCESS) {
-    return fail_in_turn(status);
+  if (const auto status = channel_.qp.sends().check(request); status != IBV_WC_SUCCESS) {
+    sends_.fail_in_turn(next_, status);
+    return false;
   }
   request.path = host::Path::roce;
   request.ticket.first = numbered_;
   request.ticket.end = numbered_ += channel_.packets_for(request.length);
   ++unnumbered_;
   return true;
-}
-
-// If earlier requests are in flight, their answers bring us here again.
-bool Requester::fail_in_turn(ibv_wc_status status) {
-  if (next_ == sends_.head()) failure_ = status;
-  return false;
 }
 
 uint32_t Requester::send_data(const SendRequest& request, bool ends_turn) {
@@ -138,9 +133,9 @@ uint32_t Requester::send_data(const SendRequest& request, bool ends_turn) {
   }
   const auto payload =
       channel_.sink.add(channel_.route, headers, std::min(request.length - offset, channel_.mtu()));
-  if (channel_.qp.buffers_of(request).gather(offset, payload)) return 1;
+  if (channel_.qp.sends().buffers_of(request).gather(offset, payload)) return 1;
   channel_.sink.take_back();
-  fail_in_turn(IBV_WC_LOC_PROT_ERR);
+  sends_.fail_in_turn(next_, IBV_WC_LOC_PROT_ERR);
   return 0;
 }
 
@@ -181,7 +176,7 @@ void Requester::note_sent(Instant now, uint32_t packets) {
 
 // Probes are free, or QPs whose peers are gone could fill the window of those whose peers are not.
 void Requester::charge() {
-  const uint32_t in_flight = mode_ == Mode::streaming && !failure_ ? sent_ - acknowledged_ : 0;
+  const uint32_t in_flight = mode_ == Mode::streaming && !failure() ? sent_ - acknowledged_ : 0;
   flow_.account(std::exchange(charged_, in_flight), in_flight);
 }
 
@@ -196,7 +191,7 @@ bool Requester::is_in_flight(Psn psn) const {
 void Requester::on_response(Instant now, const wire::Packet& packet) {
   const wire::Headers& headers = packet.headers;
   const int32_t ahead = headers.psn - Psn(acknowledged_);
-  if (failure_ || ahead < 0 || static_cast<uint32_t>(ahead) >= highest_ - acknowledged_) return;
+  if (failure() || ahead < 0 || static_cast<uint32_t>(ahead) >= highest_ - acknowledged_) return;
   const uint32_t sequence = acknowledged_ + ahead;
   has_heard_peer_ = true;
 
@@ -238,7 +233,7 @@ void Requester::advance(Instant now, uint32_t end) {
     fetch_ends_.erase(fetch_ends_.begin());
   }
   while (sends_.head() != unnumbered_ && !is_before(end, sends_.front().ticket.end)) {
-    channel_.qp.complete_send();
+    channel_.qp.sends().complete();
   }
   if (is_before(sent_, end)) go_back();  // Packets that we had given up on did arrive.
 
@@ -259,9 +254,9 @@ void Requester::on_fetched(Instant now, uint32_t sequence, const wire::Packet& p
       is_atomic ? std::as_bytes(std::span(&packet.headers.original, 1)) : packet.payload;
   if (!core::fetches(request.opcode) || core::is_atomic(request.opcode) != is_atomic ||
       data.size() != std::min(request.length - offset, channel_.mtu())) {
-    failure_ = IBV_WC_BAD_RESP_ERR;
-  } else if (!channel_.qp.buffers_of(request).scatter(offset, data)) {
-    failure_ = IBV_WC_LOC_PROT_ERR;
+    sends_.set_failure(IBV_WC_BAD_RESP_ERR);
+  } else if (!channel_.qp.sends().buffers_of(request).scatter(offset, data)) {
+    sends_.set_failure(IBV_WC_LOC_PROT_ERR);
   } else {
     advance(now, sequence + 1);
   }
@@ -271,14 +266,14 @@ void Requester::on_nak(Instant now, const wire::Aeth& aeth) {
   if (aeth.kind == wire::Aeth::Kind::nak) {
     const auto code = static_cast<wire::NakCode>(aeth.value);
     if (code == wire::NakCode::sequence) return on_loss(now);
-    failure_ = status_of(code);
+    sends_.set_failure(status_of(code));
     return;
   }
   if (aeth.kind != wire::Aeth::Kind::rnr || mode_ == Mode::resting) return;
   // As on shared memory: sooner than an adapter tries again, but no sooner than it gives up.
-  if (!receive_wait_.is_waiting()) channel_.qp.note_receiver_not_ready(aeth.value);
+  if (!receive_wait_.is_waiting()) channel_.qp.sends().note_receiver_not_ready(aeth.value);
   if (receive_wait_.waited(now) >= core::rnr_patience(channel_.qp.attributes(), aeth.value)) {
-    failure_ = IBV_WC_RNR_RETRY_EXC_ERR;
+    sends_.set_failure(IBV_WC_RNR_RETRY_EXC_ERR);
     return;
   }
   go_back();
@@ -315,12 +310,12 @@ void Requester::restart_timer(Instant now) {
 }
 
 void Requester::on_deadline(Instant now) {
-  if (failure_ || now < deadline_) return;
+  if (failure() || now < deadline_) return;
   if (mode_ == Mode::resting) {
     silent_since_ = now;
   } else if (++timeouts_ > least_timeouts &&
              now - silent_since_ >= core::retry_patience(channel_.qp.attributes())) {
-    failure_ = IBV_WC_RETRY_EXC_ERR;
+    sends_.set_failure(IBV_WC_RETRY_EXC_ERR);
   } else if (timeouts_ == 1) {
     flow_.on_timeout(now, silent_since_);
   }

@@ -3,9 +3,9 @@
 #include <optional>
 #include <vector>
 
-#include "base/backoff.hpp"
 #include "transport/roce/channel.hpp"
 #include "transport/roce/flow.hpp"
+#include "util/backoff.hpp"
 
 namespace farwire::roce {
 
@@ -31,7 +31,7 @@ class Requester {
   Instant deadline() const { return std::min(deadline_, resumes_at_); }
   bool times_out_at(Instant now) const { return now >= deadline_ && mode_ != Mode::resting; }
   // What the oldest request must fail with. From then on this object does nothing.
-  std::optional<ibv_wc_status> failure() const { return failure_; }
+  std::optional<ibv_wc_status> failure() const { return sends_.failure(); }
   bool has_heard_peer() const { return has_heard_peer_; }
   bool is_waiting_for_peer() const { return highest_ != acknowledged_; }
   // Whether a packet with this PSN has left, and is not known to have arrived.
@@ -57,7 +57,6 @@ class Requester {
   uint32_t send_data(const core::SendRequest& request, bool ends_turn);
   uint32_t send_fetch(const core::SendRequest& request);
   void note_sent(Instant now, uint32_t packets);
-  bool fail_in_turn(ibv_wc_status status);
 
   bool acknowledge(Instant now, uint32_t end);
   void advance(Instant now, uint32_t end);
@@ -70,7 +69,7 @@ class Requester {
 
   const Channel& channel_;
   Flow& flow_;
-  core::QueuePair::SendQueue& sends_;
+  core::SendQueue& sends_;
 
   // Sequence numbers, whose low 24 bits are the PSN. A Read takes one for each response.
   uint32_t acknowledged_;  // The first that is not.
@@ -85,7 +84,6 @@ class Requester {
   uint32_t charged_ = 0;              // To the flow.
   Mode mode_ = Mode::streaming;
   bool has_heard_peer_ = false;
-  std::optional<ibv_wc_status> failure_;
 
   Instant deadline_ = never;
   Instant next_burst_{};

@@ -8,7 +8,7 @@
 namespace farwire::roce {
 
 // The protocol of one connected QP, with no I/O: the socket driver, the simulator and the fuzzer
-// all drive this. Calls come with the engine lock and the QP's lock held.
+// all drive this. Calls come with the worker's lock and the QP's lock held.
 class Session {
  public:
   Session(core::QueuePair& qp, PacketSink& sink, const Route& route, Flow& flow);

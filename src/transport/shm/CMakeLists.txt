@@ -1,12 +1,12 @@
 
 add_library(farwire_shm STATIC
+  direct_access.cpp
   exports.cpp
   initiator.cpp
-  initiator_replies.cpp
-  initiator_words.cpp
   link.cpp
   link_control.cpp
   peer_memory.cpp
+  peer_qp.cpp
   shm_datagrams.cpp
   shm_groups.cpp
   shm_transport.cpp

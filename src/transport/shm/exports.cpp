@@ -1,6 +1,6 @@
 #include "transport/shm/exports.hpp"
 
-#include "base/random.hpp"
+#include "util/random.hpp"
 
 namespace farwire::shm {
 
@@ -10,38 +10,31 @@ Exports::Exports(core::Device& device, SharedMemory presence)
       allows_map_(device.settings().shm_tier == ShmTier::automatic ||
                   device.settings().shm_tier == ShmTier::map) {}
 
-Result<Exports> Exports::create(core::Device& device) {
+Result<Exports> Exports::create(core::Device& device, memory::PageSharing* sharing) {
   auto presence = SharedMemory::create("farwire-presence", sizeof(Presence));
   if (!presence) return pass_on(presence);
   Exports exports(device, std::move(*presence));
   exports.presence().nonce = random_bits();
-  if (device.settings().shm_tier == ShmTier::map) {
-    auto sharing = memory::PageSharing::create(device.engine_lock());
-    if (!sharing) return pass_on(sharing);
-    exports.sharing_ = std::move(*sharing);
-  }
+  exports.sharing_ = sharing;
   return exports;
-}
-
-unsigned Exports::engine_threads() const {
-  const Lock lock(device_.engine_lock());
-  return device_.progress().thread_count();
 }
 
 void Exports::add(const core::RegionRecord& region, std::span<const host::MemoryArea> areas,
                   const std::optional<memory::SharedRange>& shared) {
-  if (!allows_map_ || (!shared && !sharing_)) return;
-  std::unique_lock lock(device_.engine_lock());
+  if (!allows_map_ || (!shared && sharing_ == nullptr)) return;
   std::optional<memory::SharedRange> window = shared;
-  if (sharing_) {
-    if (leases_.size() <= region.index) leases_.resize(region.index + 1);
-    lock.unlock();
-    const auto [lease, moved] =
-        sharing_->acquire(region.range_of(region.iova, region.length), areas, engine_threads());
-    lock.lock();
-    leases_[region.index] = lease;
+  std::optional<memory::PageSharing::Lease> lease;
+  if (sharing_ != nullptr) {
+    {
+      const WorkerLock lock(device_.worker());
+      if (leases_.size() <= region.index) leases_.resize(region.index + 1);
+    }
+    lease = sharing_->acquire(region.range_of(region.iova, region.length), areas);
+    const auto& moved = lease->window;
     if (moved && (!shared || moved->range.size() > shared->range.size())) window = moved;
   }
+  const WorkerLock lock(device_.worker());
+  if (lease) leases_[region.index] = lease->id;
   if (!window) return;
   presence().windows[region.index] = {
       window->range.begin,
@@ -49,7 +42,7 @@ void Exports::add(const core::RegionRecord& region, std::span<const host::Memory
 }
 
 uint32_t Exports::number_for(const memory::SharedRange& source) {
-  if (sharing_ && source.fd == sharing_->arena()) return FileRange::arena;
+  if (sharing_ != nullptr && source.fd == sharing_->arena()) return FileRange::arena;
   auto known = std::ranges::find_if(files_, [&](const auto& entry) {
     return entry.second.source.fd == source.fd && entry.second.source.segment == source.segment;
   });
@@ -62,14 +55,14 @@ std::optional<uint32_t> Exports::remove(const core::RegionRecord& region) noexce
   std::optional<memory::PageSharing::LeaseId> lease;
   std::optional<uint32_t> unused;
   {
-    const Lock lock(device_.engine_lock());
+    const WorkerLock lock(device_.worker());
     if (region.index < leases_.size()) lease.swap(leases_[region.index]);
     WindowRecord& window = presence().windows[region.index];
     const auto known = files_.find(window.pages.file);
     if (window.pages.size != 0) window = {};
     if (known != files_.end() && --known->second.regions == 0) unused = files_.extract(known).key();
   }
-  if (lease) sharing_->release(*lease, engine_threads());
+  if (lease) sharing_->release(*lease);
   return unused;
 }
 

@@ -1,5 +1,7 @@
 #include "transport/shm/initiator.hpp"
 
+#include "core/qp/qp_state.hpp"
+
 namespace farwire::shm {
 namespace {
 
@@ -12,8 +14,6 @@ using host::Path;
 constexpr uint32_t bytes_per_call = 4 * direct_piece;
 // Reads by ring that one QP has in flight.
 constexpr uint32_t fetch_window = 8 * ring_piece;
-// Up to here, a second copy through the ring costs less than waiting for the ring to drain.
-constexpr uint32_t short_payload = 4096;
 
 }  // namespace
 
@@ -21,13 +21,14 @@ Initiator::Initiator(core::QueuePair& qp, const core::Transport& transport,
                      std::shared_ptr<Link> link, const Presence& presence)
     : Connection(qp, &transport),
       link_(std::move(link)),
-      peer_qp_(qp.attributes().dest_qp_num),
+      peer_(qp, *link_),
+      direct_(qp, *link_, peer_),
       next_(qp.sends().tail()),
       presence_(presence) {}
 
 [[gnu::flatten]] std::optional<Path> Initiator::send_at_once(std::span<const std::byte> payload,
                                                              bool solicited) {
-  if (payload.size() > ring_piece || !peer_is_open() || !has_credit() ||
+  if (payload.size() > ring_piece || !peer_.is_open() || !has_credit() ||
       payload.size() > credits_.shortest || !credits_hold()) {
     return std::nullopt;
   }
@@ -41,36 +42,15 @@ Initiator::Initiator(core::QueuePair& qp, const core::Transport& transport,
   if (!is_pushed) return std::nullopt;
   ++sequence_;
   ++receives_used_;
-  in_doubt_ = !peer_is_open() || !credits_hold();
+  in_doubt_ = !peer_.is_open() || !credits_hold();
   return in_doubt_ ? std::nullopt : std::optional(Path::ring);
 }
 
 [[gnu::flatten]] std::optional<Path> Initiator::write_at_once(std::span<const std::byte> payload,
                                                               uint64_t iova, uint32_t key) {
-  if (view_.memory == nullptr || payload.size() > direct_piece || !ring_is_drained()) {
-    return std::nullopt;
-  }
-  // The line is on its way while the checks run. With a wrong guess nothing happens.
-  if (view_.covers(iova, payload.size())) prefetch_for_writing(view_.at(iova));
-  const LaneHold hold = link_->hold_lane(peer_qp_, key);
-  if (!peer_is_open()) return std::nullopt;
-  const core::RegionRecord* region =
-      check_access(Opcode::write, key, iova, static_cast<uint32_t>(payload.size()),
-                   Mover::processor)
-          .region;
-  if (region == nullptr || region->serial != view_.serial) return std::nullopt;
-  const uint64_t address = region->address_of(iova);
-  if (!view_.covers(address, payload.size())) return std::nullopt;
-  const auto moved =
-      link_->peer().write(hold.lane(), view_, address, payload.data(), payload.size());
-  return moved == PeerMemory::Moved::yes ? std::optional(Path::map) : std::nullopt;
-}
-
-// By the peer's own rule. Hold a lane, and see first that the peer is open.
-core::RemoteAccess Initiator::check_access(Opcode opcode, uint32_t key, uint64_t iova,
-                                           uint32_t length, Mover mover) {
-  const core::RemoteRules rules{peer_->domain, peer_->access.load(std::memory_order_relaxed)};
-  return core::check_remote_access(link_->peer().keys(), rules, opcode, key, iova, length, mover);
+  const bool is_done = direct_.has_mapping() && payload.size() <= direct_piece &&
+                       ring_is_drained() && direct_.write_at_once(payload, iova, key);
+  return is_done ? std::optional(Path::map) : std::nullopt;
 }
 
 [[gnu::flatten]] void Initiator::transmit() {
@@ -100,7 +80,7 @@ void Initiator::retire() {
   while (sends.head() != next_) {
     const SendRequest::Ticket& ticket = sends.front().ticket;
     if (ticket.awaits_answer && is_before(answered_, ticket.end)) return;
-    qp().complete_send();
+    qp().sends().complete();
   }
 }
 
@@ -110,17 +90,18 @@ Initiator::Step Initiator::advance(SendRequest& request) {
   }
   if (!begun_) {
     if (const Step step = begin(request); step != Step::finished) return step;
-  } else if (!peer_is_open()) {
+  } else if (!peer_.is_open()) {
     return find_peer();
   }
   return request.opcode == Opcode::send ? send(request) : access(request);
 }
 
 Initiator::Step Initiator::begin(SendRequest& request) {
-  if (const ibv_wc_status status = qp().check(request); status != IBV_WC_SUCCESS) [[unlikely]] {
-    return fail_in_turn(status);
+  if (const ibv_wc_status status = qp().sends().check(request); status != IBV_WC_SUCCESS)
+      [[unlikely]] {
+    return stop_for(status);
   }
-  if (!peer_is_open()) [[unlikely]] {
+  if (!peer_.is_open()) [[unlikely]] {
     return find_peer();
   }
   if (request.fenced && fetching_ != 0) [[unlikely]] {
@@ -144,8 +125,8 @@ Initiator::Step Initiator::begin(SendRequest& request) {
 
 bool Initiator::has_credit() {
   if (receives_used_ == credits_.posted && uses_credits()) {
-    withdrawals_ = peer_->withdrawals.load(std::memory_order_acquire);
-    credits_ = peer_->credits.load(std::memory_order_acquire);
+    withdrawals_ = peer_.record().withdrawals.load(std::memory_order_acquire);
+    credits_ = peer_.record().credits.load(std::memory_order_acquire);
   }
   return receives_used_ != credits_.posted;
 }
@@ -153,9 +134,9 @@ bool Initiator::has_credit() {
 Header Initiator::next_header(Kind kind, Header::Flags flags, uint32_t length) const {
   return {.kind = kind,
           .flags = flags,
-          .to_epoch = peer_epoch(),
+          .to_epoch = peer_.epoch(),
           .from_epoch = epoch_,
-          .to_qp = peer_qp_,
+          .to_qp = peer_.number(),
           .from_qp = qp().qp_num,
           .sequence = sequence_,
           .length = length};
@@ -179,7 +160,7 @@ Initiator::Step Initiator::push(SendRequest& request, const Header& header, uint
                                 size_t body_size, Fill fill) {
   const Link::Pushed pushed = link_->push(header, body_size, fill);
   if (pushed != Link::Pushed::yes) [[unlikely]] {
-    return pushed == Link::Pushed::ring_full ? wait_for_ring() : fail_in_turn(IBV_WC_LOC_PROT_ERR);
+    return pushed == Link::Pushed::ring_full ? wait_for_ring() : stop_for(IBV_WC_LOC_PROT_ERR);
   }
   ++sequence_;
   offset_ += progress;
@@ -191,7 +172,7 @@ Initiator::Step Initiator::push(SendRequest& request, const Header& header, uint
   }
   // A QP closes its record, or a region withdraws its credits, and then the rings are drained. So
   // if neither has happened by now, the message is as good as delivered.
-  in_doubt_ = !peer_is_open() || (qp().is_reliable() && !credits_hold());
+  in_doubt_ = !peer_.is_open() || (qp().is_reliable() && !credits_hold());
   return in_doubt_ ? Step::more : Step::finished;
 }
 
@@ -205,7 +186,7 @@ Initiator::Step Initiator::send(SendRequest& request) {
                            !request.has_invalidate && credits_hold();
   header.flags.wants_answer = request.ticket.awaits_answer = qp().is_reliable() && !surely_fits;
   return push(request, header, request.length, request.length, [&](std::byte* body) {
-    return qp().buffers_of(request).gather(0, {body, request.length});
+    return qp().sends().buffers_of(request).gather(0, {body, request.length});
   });
 }
 
@@ -218,7 +199,7 @@ Initiator::Step Initiator::send(SendRequest& request) {
                      std::min(segment->length - skipped, direct_piece)};
   const core::RegionRecord* region = qp().keys().find_local(
       {source.iova, source.length, source.key}, qp().domain(), core::Right::local_read);
-  if (region == nullptr) return fail_in_turn(IBV_WC_LOC_PROT_ERR);
+  if (region == nullptr) return stop_for(IBV_WC_LOC_PROT_ERR);
 
   const WindowRecord& window = presence_.windows[region->index];
   const bool copies = link_->their_end().copies;
@@ -235,7 +216,7 @@ Initiator::Step Initiator::send(SendRequest& request) {
   request.ticket.awaits_answer = true;
   if (!in_place) {
     return push(request, header, size, size, [&](std::byte* body) {
-      return qp().buffers_of(request).gather(offset_, {body, size});
+      return qp().sends().buffers_of(request).gather(offset_, {body, size});
     });
   }
   request.path = maps ? Path::map : Path::copy;
@@ -249,111 +230,31 @@ Initiator::Step Initiator::access(SendRequest& request) {
   const bool is_all_placed = request.length != 0 && offset_ == request.length;
   // A short Write rides with its immediate, which has to take the ring anyway.
   const bool rides = request.has_immediate && (is_all_placed || request.length <= short_payload);
-  switch (rides ? Direct::by_ring : access_directly(request)) {
+  using Direct = DirectAccess::Result::Kind;
+  const auto [outcome, size] = rides ? DirectAccess::Result{Direct::by_ring}
+                                     : direct_.advance(request, offset_, ring_is_drained());
+  switch (outcome) {
     case Direct::moved:
+      offset_ += size;
+      budget_ -= std::min(budget_, size);
       request.ticket.awaits_answer = false;  // Any earlier piece by ring has been executed.
       return offset_ == request.length && !request.has_immediate ? Step::finished : Step::more;
     case Direct::again: return Step::more;
     case Direct::after_ring: return wait_for_ring();
     case Direct::peer_changed: return find_peer();
-    case Direct::fault: return fail_in_turn(IBV_WC_REM_OP_ERR);
+    case Direct::fault: return stop_for(IBV_WC_REM_OP_ERR);
     case Direct::local_fault:
       retire_before(sequence_);  // The atomic must not run again, and the ring is drained.
-      return fail_in_turn(IBV_WC_LOC_PROT_ERR);
+      return stop_for(IBV_WC_LOC_PROT_ERR);
     case Direct::by_ring: break;
   }
   return request.opcode == Opcode::write ? write_by_ring(request) : fetch_by_ring(request);
 }
 
-Initiator::Direct Initiator::access_directly(SendRequest& request) {
-  const PeerMemory& peer = link_->peer();
-  if (!peer.maps() && !peer.copies()) return Direct::by_ring;
-  std::optional<memory::AccessGuard> guard;
-  if (peer.is_this_process()) guard.emplace();  // The view is then the region's own memory.
-  const LaneHold hold = link_->hold_lane(peer_qp_, request.remote.key);
-  const Direct outcome = access_in_lane(request, hold.lane());
-  if (outcome == Direct::again) hold.lane().clear_cancellation();
-  return outcome;
-}
-
-Initiator::Direct Initiator::access_in_lane(SendRequest& request, memory::Lane& lane) {
-  if (peer_->status.load() != peer_status_) [[unlikely]] {
-    return Direct::peer_changed;
-  }
-  PeerMemory& peer = link_->peer();
-  const uint64_t iova = request.remote.address + offset_;
-  const uint32_t rest = request.length - offset_;
-  const core::RemoteAccess granted =
-      check_access(request.opcode, request.remote.key, iova, rest, Mover::kernel);
-  if (granted.region == nullptr) [[unlikely]] {
-    const bool is_done = granted.verdict == core::Verdict::accepted && ring_is_drained();
-    if (is_done) request.path = peer.copies() ? Path::copy : Path::map;
-    return is_done ? Direct::moved : Direct::by_ring;
-  }
-
-  // Where either side's memory is fragile, only a cross-memory call may touch it.
-  const bool is_atomic = core::is_atomic(request.opcode);
-  const core::Buffers buffers = qp().posted_buffers_of(request);
-  const bool is_intact =
-      granted.region->is_intact() && (is_atomic || buffers.are_open_to(Mover::processor));
-  if (!is_intact && !buffers.are_open_to(Mover::kernel)) return Direct::by_ring;
-  peer.look_at(*granted.region, view_);
-  const View& view = is_intact ? view_ : View::none;
-  const uint64_t address = granted.region->address_of(iova);
-  // The owner may not have waited for us, so the record may be another's now.
-  if (lane.is_cancelled()) [[unlikely]] {
-    forget_view();
-    return Direct::again;
-  }
-
-  const uint32_t size = std::min(rest, direct_piece);
-  const std::optional<Path> tier = peer.tier_for(view, address, size);
-  if (!tier || (is_atomic && tier != Path::map)) return Direct::by_ring;
-  if (!ring_is_drained()) [[unlikely]] {
-    return rest <= short_payload ? Direct::by_ring : Direct::after_ring;
-  }
-
-  const Direct moved = move_directly(request, lane, view, address, size);
-  if (moved == Direct::moved) {
-    request.path = std::min(request.path, *tier);
-    offset_ += size;
-    budget_ -= std::min(budget_, size);
-  }
-  // By ring, each side's own copy tells whose memory is at fault, and its owner says why.
-  return moved == Direct::fault && !is_intact ? Direct::by_ring : moved;
-}
-
-Initiator::Direct Initiator::move_directly(SendRequest& request, memory::Lane& lane,
-                                           const View& view, uint64_t address, uint32_t size) {
-  const core::Buffers buffers = qp().buffers_of(request);
-  if (core::is_atomic(request.opcode)) {
-    const auto before =
-        link_->peer().atomic(lane, request.opcode, view.at(address), request.remote.operands);
-    if (!before) return Direct::again;
-    return buffers.scatter(0, std::as_bytes(std::span(&*before, 1))) ? Direct::moved
-                                                                     : Direct::local_fault;
-  }
-
-  const bool writes = request.opcode == Opcode::write;
-  auto moved = PeerMemory::Moved::not_this_way;
-  const auto move = [&](std::byte* local, uint32_t piece) {
-    const uint64_t remote = std::exchange(address, address + piece);
-    moved = writes ? link_->peer().write(lane, view, remote, local, piece)
-                   : link_->peer().read(lane, view, remote, local, piece);
-    return moved == PeerMemory::Moved::yes;
-  };
-  if (buffers.for_each(offset_, size, writes ? core::Right::local_read : core::Right::local_write,
-                       move, view.memory != nullptr ? Mover::processor : Mover::kernel)) {
-    return Direct::moved;
-  }
-  if (moved == PeerMemory::Moved::cancelled) return Direct::again;
-  // The ring's path also reports a local key that has gone bad.
-  return moved == PeerMemory::Moved::fault ? Direct::fault : Direct::by_ring;
-}
-
 // Whether an operation in the peer's memory would overtake nothing.
 bool Initiator::ring_is_drained() {
-  if (executed_ != sequence_) executed_ = peer_->executed.load(std::memory_order_acquire).messages;
+  if (executed_ != sequence_)
+    executed_ = peer_.record().executed.load(std::memory_order_acquire).messages;
   return executed_ == sequence_ && fetching_ == 0;
 }
 
@@ -365,7 +266,7 @@ bool Initiator::ring_is_drained() {
   header.flags.wants_answer = request.ticket.awaits_answer && header.flags.last;
   return push(request, header, size, sizeof rest + size, [&](std::byte* body) {
     store(body, rest);
-    return qp().buffers_of(request).gather(offset_, {body + sizeof rest, size});
+    return qp().sends().buffers_of(request).gather(offset_, {body + sizeof rest, size});
   });
 }
 
@@ -391,6 +292,206 @@ bool Initiator::ring_is_drained() {
   });
   if (step != Step::held_up) fetching_ += fetch_cost(size);
   return step;
+}
+
+// Waits
+
+[[gnu::noinline]] Initiator::Step Initiator::stop_for(ibv_wc_status status) {
+  qp().sends().fail_in_turn(next_, status);
+  if (!take_up_failure()) await_resume();
+  return Step::held_up;
+}
+
+[[gnu::noinline]] Initiator::Step Initiator::wait_for_ring() {
+  link_->urge();
+  retry_at(ring_wait_.next_look(Clock::now()));
+  return Step::held_up;
+}
+
+[[gnu::noinline]] Initiator::Step Initiator::let_credits_gather() {
+  retry_at(Clock::now() + qp().device().worker().policy().pause_for_credits());
+  return Step::held_up;
+}
+
+// The retries come sooner than an adapter's, but we give up no earlier than it would.
+[[gnu::noinline]] Initiator::Step Initiator::wait_for_receive() {
+  const Instant now = Clock::now();
+  if (!receive_wait_.is_waiting()) qp().sends().note_receiver_not_ready(peer_.record().rnr_timer);
+  if (receive_wait_.waited(now) >=
+      core::rnr_patience(qp().attributes(), peer_.record().rnr_timer)) {
+    return stop_for(IBV_WC_RNR_RETRY_EXC_ERR);
+  }
+  retry_at(receive_wait_.next_look(now));
+  return Step::held_up;
+}
+
+[[gnu::noinline]] Initiator::Step Initiator::settle_doubt(SendRequest& request) {
+  if (peer_.executed() != sequence_) {
+    // The peer may yet refuse it, and that must find the request.
+    if (!begun_ && peer_.is_met() && !credits_hold()) {
+      begun_ = true;
+      request.ticket = {.first = sequence_ - 1, .receives_before = receives_used_ - 1};
+    }
+    return peer_.is_open() ? wait_for_ring() : find_peer();
+  }
+  in_doubt_ = false;
+  request.ticket.awaits_answer = false;
+  request.path = host::Path::ring;
+  return Step::finished;
+}
+
+// The peer's QP is not, or no longer, the one that we have met.
+[[gnu::noinline]] Initiator::Step Initiator::find_peer() {
+  const Link::State state = link_->state();
+  if (state == Link::State::greeting) {
+    retry_at(ring_wait_.next_look(Clock::now()));
+    return Step::held_up;
+  }
+  if (!is_oldest()) {
+    await_resume();
+    return Step::held_up;
+  }
+  const bool is_alive = state == Link::State::open && !link_->peer_has_died();
+  if (is_alive && meet_peer()) return Step::more;
+
+  if (!qp().is_reliable()) {
+    qp().sends().complete_lost();
+    start_from_oldest();
+    return Step::more;
+  }
+  const Instant now = Clock::now();
+  if (peer_wait_.waited(now) >= patience_with_peer(is_alive)) {
+    return stop_for(IBV_WC_RETRY_EXC_ERR);
+  }
+  retry_at(peer_wait_.next_look(now));
+  return Step::held_up;
+}
+
+Duration Initiator::patience_with_peer(bool is_alive) const {
+  // If some of the request has left, the reason why the peer closed may still be on its way.
+  if (is_alive || begun_) return core::retry_patience(qp().attributes());
+  if (!link_->has_been_open()) return Duration::zero();
+  return peer_.has_closed() ? core::parting_patience(qp().attributes()) : Duration::zero();
+}
+
+bool Initiator::meet_peer() {
+  const auto executed = peer_.meet();
+  if (!executed) return false;
+  sequence_ = executed_ = answered_ = executed->messages;
+  receives_used_ = executed->receives;
+  credits_ = {.posted = executed->receives};
+  peer_wait_.reset();
+  start_from_oldest();
+  return true;
+}
+
+// Replies
+
+[[gnu::noinline]] void Initiator::on_reply(const Header& header, std::span<const std::byte> body) {
+  if (header.from_epoch != peer_.epoch() || !qp().can_send() || has_failed()) {
+    return;
+  }
+  if (header.kind == Kind::refused) {
+    if (body.size() == sizeof(Refusal)) on_refused(header.sequence, load<Refusal>(body.data()));
+    return;
+  }
+  if (header.kind == Kind::fetched) {
+    on_fetched(header, body);
+  } else {
+    answered_ = header.sequence;
+  }
+  if (peer_.record().shares_receives) receive_wait_.reset();
+  retire();
+  resume();
+}
+
+void Initiator::on_fetched(const Header& header, std::span<const std::byte> data) {
+  retire_before(header.sequence);
+  const auto& sends = qp().sends();
+  if (sends.empty() || !core::fetches(sends.front().opcode) ||
+      header.length + data.size() > sends.front().length) {
+    return fail(IBV_WC_BAD_RESP_ERR);
+  }
+  if (!qp().sends().buffers_of(sends.front()).scatter(header.length, data)) {
+    return fail(IBV_WC_LOC_PROT_ERR);
+  }
+  fetching_ -= fetch_cost(data.size());
+  answered_ = header.sequence + 1;
+}
+
+void Initiator::on_refused(uint32_t sequence, Refusal refusal) {
+  retire_before(sequence);
+  // A request that completed on a credit can still be refused, if its receive was unmapped since.
+  const auto& sends = qp().sends();
+  const bool is_pending =
+      (!is_oldest() || begun_) && !is_before(sequence, sends.front().ticket.first);
+  rewind(sequence);
+
+  if (refusal.reason == Refusal::Reason::closed || !is_pending) {
+    peer_.forget();
+  } else if (refusal.reason == Refusal::Reason::bad_source) {
+    return fail(IBV_WC_LOC_PROT_ERR);
+  } else if (refusal.verdict == core::Verdict::no_receive) {
+    wait_for_receive();
+    return;
+  } else if (refusal.reason == Refusal::Reason::verdict) {
+    return fail(core::requester_status(refusal.verdict));
+  }
+  await_resume();
+  resume();
+}
+
+// Completes the requests whose messages all come before `sequence`, and no later one.
+void Initiator::retire_before(uint32_t sequence) {
+  answered_ = sequence;
+  auto& sends = qp().sends();
+  while (!is_oldest() && !is_before(sequence, sends.front().ticket.end)) qp().sends().complete();
+}
+
+// Goes by the peer's record, which is ahead of its replies.
+[[gnu::noinline]] void Initiator::complete_executed() {
+  const auto& sends = qp().sends();
+  const auto needs_no_data = [&] {
+    return !is_oldest() &&
+           !(core::fetches(sends.front().opcode) && sends.front().ticket.awaits_answer);
+  };
+  if (!needs_no_data() || !qp().can_send() || has_failed()) return;
+  const auto executed = peer_.executed();
+  while (executed && needs_no_data() && !is_before(*executed, sends.front().ticket.end)) {
+    qp().sends().complete();
+  }
+}
+
+// Starts again at the oldest request, with the sequence number that the peer expects.
+void Initiator::rewind(uint32_t sequence) {
+  if (!is_oldest() || begun_) receives_used_ = qp().sends().front().ticket.receives_before;
+  credits_ = {.posted = receives_used_};
+  sequence_ = executed_ = sequence;
+  start_from_oldest();
+}
+
+void Initiator::start_from_oldest() {
+  next_ = qp().sends().head();
+  offset_ = 0;
+  begun_ = false;
+  in_doubt_ = false;
+  fetching_ = 0;
+}
+
+// The peer has died, and its last replies have been read.
+void Initiator::on_link_closed() {
+  if (!qp().can_send() || has_failed()) return;
+  // It may have executed more than it lived to acknowledge.
+  if (in_doubt_ && peer_.executed() == sequence_) {
+    SendRequest& request = qp().sends().at(next_++);
+    settle_doubt(request);
+    request.ticket.end = sequence_;
+  }
+  complete_executed();
+  peer_.forget();
+  start_from_oldest();
+  await_resume();
+  resume();
 }
 
 }  // namespace farwire::shm

@@ -5,19 +5,19 @@
 #include <compare>
 #include <cstdint>
 
-#include "base/ring.hpp"
-#include "core/keys.hpp"
-#include "core/limits.hpp"
-#include "core/progress.hpp"
+#include "core/device/limits.hpp"
+#include "core/mr/keys.hpp"
 #include "host/ip_address.hpp"
-#include "host/life_sign.hpp"
+#include "host/liveness.hpp"
 #include "memory/lanes.hpp"
+#include "util/ring.hpp"
+#include "worker/worker.hpp"
 
 // Everything that two processes share, apart from their key tables. Each field has one writer
 // unless it says otherwise, and none is a lock.
 namespace farwire::shm {
 
-// Raise it with any change to this file, message.hpp, notice.hpp, base/ring.hpp, the key table or
+// Raise it with any change to this file, message.hpp, notice.hpp, util/ring.hpp, the key table or
 // memory::Lane.
 inline constexpr uint32_t layout_version = 5;
 
@@ -83,7 +83,7 @@ struct WindowRecord {
 struct Presence {
   struct alignas(8) Alertness {
     uint32_t rest_count;  // Lets a peer wake the thread once for each time that it rests.
-    core::Attention attention;
+    Attention attention;
     std::array<uint8_t, 3> padding;
   };
 
@@ -94,7 +94,7 @@ struct Presence {
     return remainder;
   }
 
-  alignas(2 * cache_line) host::LifeSign life;
+  alignas(2 * cache_line) host::Liveness life;
   uint64_t nonce;
   std::atomic<Alertness> alertness;
   // Any peer sets the bit of its link here, after a message that nobody was watching for.

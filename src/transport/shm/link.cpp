@@ -1,12 +1,11 @@
 #include "transport/shm/link.hpp"
 
+#include "util/log.hpp"
+
 #include <sys/socket.h>
 
 namespace farwire::shm {
 namespace {
-
-// A peer that polls answers well within this, and a wake-up takes about as long again.
-constexpr Duration patience_with_a_poller = 4us;
 
 template <class Predicate>
 bool has_mark(const LinkEnd* end, Predicate matches) {
@@ -25,12 +24,12 @@ bool has_mark(const LinkEnd* end, Predicate matches) {
 
 [[gnu::noinline]] void Link::start_urging() {
   // Our own timers are that fine only while the program polls.
-  if (!home_.device.progress().is_polled()) return wake_peer();
+  if (!home_.device.worker().is_polled()) return wake_peer();
   const Lock lock(send_lock_);
   urging_ = true;
   consumed_when_urged_ = outbox_->consumed();
   urging_backoff_.reset();
-  schedule(Clock::now() + patience_with_a_poller);
+  schedule(Clock::now() + PollPolicy::patience_with_a_poller);
 }
 
 void Link::keep_urging(Instant now) {
@@ -38,11 +37,11 @@ void Link::keep_urging(Instant now) {
     const Lock lock(send_lock_);
     const uint32_t consumed = outbox_->consumed();
     const bool is_done = consumed == outbox_->published() ||
-                         peer_presence_->alertness.load().attention != core::Attention::dozing;
+                         peer_presence_->alertness.load().attention != Attention::dozing;
     const bool is_working =
         std::exchange(consumed_when_urged_, consumed) != consumed || peer_presence_->busy;
     if (!is_done && is_working) {
-      return schedule(urging_backoff_.next_look(now) + patience_with_a_poller);
+      return schedule(urging_backoff_.next_look(now) + PollPolicy::patience_with_a_poller);
     }
     urging_ = false;
     if (is_done) return;

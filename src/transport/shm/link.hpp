@@ -6,12 +6,12 @@
 #include <optional>
 #include <vector>
 
-#include "base/backoff.hpp"
-#include "core/device.hpp"
+#include "core/device/device.hpp"
 #include "transport/shm/exports.hpp"
 #include "transport/shm/lane_hold.hpp"
 #include "transport/shm/message.hpp"
 #include "transport/shm/peer_memory.hpp"
+#include "util/backoff.hpp"
 
 namespace farwire::shm {
 
@@ -19,21 +19,21 @@ namespace farwire::shm {
 // socket for descriptors, wake-ups and the news of a death. Two processes that call each other at
 // the same moment get two links, which does no harm: a reply takes the link that its request took.
 //
-// link.cpp has the rings, and link_control.cpp the socket. Destroy a link with the engine lock
+// link.cpp has the rings, and link_control.cpp the socket. Destroy a link with the worker's lock
 // held.
-class Link final : core::Watcher, core::Task {
+class Link final : Watcher, Task {
  public:
   enum class State : uint8_t { greeting, open, closed };
   enum class Pushed : uint8_t { yes, ring_full, abandoned };
 
-  // Hears of a link's life, with the engine lock held.
+  // Hears of a link's life, with the worker's lock held.
   class Observer {
    public:
     virtual ~Observer() = default;
-    virtual void on_open(Link& link) = 0;
+    virtual void on_open(Link& link) REQUIRES(worker_lock) = 0;
     // It must call close(), and may destroy the link.
-    virtual void on_hangup(Link& link) = 0;
-    virtual void on_file_gone(Link& link) = 0;
+    virtual void on_hangup(Link& link) REQUIRES(worker_lock) = 0;
+    virtual void on_file_gone(Link& link) REQUIRES(worker_lock) = 0;
   };
 
   // What every link of a process has in common.
@@ -45,15 +45,17 @@ class Link final : core::Watcher, core::Task {
     bool may_copy;
   };
 
-  static Result<std::shared_ptr<Link>> call(const Home& home, host::SlotNumber slot);
-  static Result<std::shared_ptr<Link>> answer(const Home& home, host::LocalSocket socket);
+  static Result<std::shared_ptr<Link>> call(const Home& home, host::SlotNumber slot)
+      REQUIRES(worker_lock);
+  static Result<std::shared_ptr<Link>> answer(const Home& home, host::LocalSocket socket)
+      REQUIRES(worker_lock);
   Link(const Home& home, host::LocalSocket socket);
   ~Link() override;
 
   State state() const { return state_.load(std::memory_order_acquire); }
-  void close();
-  // With the engine lock held: does not leave the greeting to the progress thread.
-  void read_socket_now() { on_readable(); }
+  void close() REQUIRES(worker_lock);
+  // With the worker's lock held: does not leave the greeting to the worker's thread.
+  void read_socket_now() REQUIRES(worker_lock) { on_readable(); }
   host::SlotNumber peer_slot() const { return peer_slot_; }
   pid_t peer_pid() const { return socket_.peer_pid(); }
 
@@ -79,7 +81,7 @@ class Link final : core::Watcher, core::Task {
   }
   // Somebody waits for what was pushed. If the peer seems to have stopped polling, wakes it.
   void urge() {
-    if (peer_presence_->alertness.load().attention == core::Attention::dozing &&
+    if (peer_presence_->alertness.load().attention == Attention::dozing &&
         !urging_.load(std::memory_order_relaxed)) {
       start_urging();
     }
@@ -87,7 +89,7 @@ class Link final : core::Watcher, core::Task {
   // How long the peer has left a full ring untouched.
   Duration time_stuck(Instant now);
 
-  // The rest needs the engine lock. Replies are never refused: they wait here for room.
+  // The rest needs the worker's lock. Replies are never refused: they wait here for room.
   void reply(const Header& header, std::span<const std::byte> body);
   // The same with `fill` as for push(), but false if it would have to wait.
   template <class Fill>
@@ -118,7 +120,7 @@ class Link final : core::Watcher, core::Task {
 
  private:
   template <class Fill>
-  Pushed push_locked(const Header& header, size_t size, Fill fill) {
+  Pushed push_locked(const Header& header, size_t size, Fill fill) RELEASE(send_lock_) {
     {
       const Lock lock(send_lock_, std::adopt_lock);
       std::byte* message = outbox_->reserve(sizeof header + size);
@@ -138,7 +140,7 @@ class Link final : core::Watcher, core::Task {
     if (!theirs_->watching.load()) [[unlikely]] {
       peer_presence_->bell.fetch_or(uint64_t{1} << theirs_->bell_bit.load() % 64);
     }
-    if (peer_presence_->alertness.load().attention == core::Attention::asleep) [[unlikely]] {
+    if (peer_presence_->alertness.load().attention == Attention::asleep) [[unlikely]] {
       wake_peer();
     }
   }
@@ -148,18 +150,20 @@ class Link final : core::Watcher, core::Task {
   bool try_reply(const Header& header, std::span<const std::byte> body);
   void send_acknowledgement();
   bool send_waiting_replies();
-  void run(Instant now) override;
+  void run(Instant now) override REQUIRES(worker_lock);
 
-  Result<> begin_call(host::LocalSocket socket);
-  void call_again(Instant now);
+  Result<> begin_call(host::LocalSocket socket) REQUIRES(worker_lock);
+  void call_again(Instant now) REQUIRES(worker_lock);
   // It may destroy the link.
-  void give_up(const Error& error);
+  void give_up(const SystemError& error) REQUIRES(worker_lock);
   Result<> attach(int memory, bool is_caller);
   Result<> greet(std::optional<int> memory);
-  Result<> take_greeting(std::span<const std::byte> message, host::LocalSocket::Received& received);
+  Result<> take_greeting(std::span<const std::byte> message, host::LocalSocket::Received& received)
+      REQUIRES(worker_lock);
   void lend(const FileRange& pages);
-  void take_notice(const Notice& notice, const std::vector<Descriptor>& descriptors);
-  void on_readable() override;
+  void take_notice(const Notice& notice, const std::vector<Descriptor>& descriptors)
+      REQUIRES(worker_lock);
+  void on_readable() override REQUIRES(worker_lock);
 
   struct WaitingReply {
     Header header;

@@ -2,25 +2,25 @@
 
 #include <array>
 
-#include "base/log.hpp"
 #include "memory/proc_files.hpp"
 #include "transport/shm/link.hpp"
+#include "util/log.hpp"
 
 namespace farwire::shm {
 namespace {
 
 using host::LocalSocket;
 
-// A peer that floods its socket must not keep the progress thread to itself.
+// A peer that floods its socket must not keep the worker's thread to itself.
 constexpr int messages_per_turn = 64;
 constexpr Duration between_calls = 10ms;
 
 }  // namespace
 
 Link::Link(const Home& home, LocalSocket socket)
-    : Task(home.device.progress()), home_(home), socket_(std::move(socket)) {}
+    : Task(home.device.worker()), home_(home), socket_(std::move(socket)) {}
 
-Link::~Link() { home_.device.progress().unwatch(socket_.fd()); }
+Link::~Link() { home_.device.worker().unwatch(socket_.fd()); }
 
 Result<std::shared_ptr<Link>> Link::call(const Home& home, host::SlotNumber slot) {
   auto socket = host::connect_to_slot(slot);
@@ -39,7 +39,7 @@ Result<std::shared_ptr<Link>> Link::call(const Home& home, host::SlotNumber slot
 Result<> Link::begin_call(LocalSocket socket) {
   socket_ = std::move(socket);
   const Descriptor memory = std::move(unsent_memory_);
-  return home_.device.progress().watch(socket_.fd(), *this).and_then([&] {
+  return home_.device.worker().watch(socket_.fd(), *this).and_then([&] {
     return greet(memory.get());
   });
 }
@@ -56,7 +56,7 @@ void Link::call_again(Instant now) {
   }
 }
 
-void Link::give_up(const Error& error) {
+void Link::give_up(const SystemError& error) {
   if (error.code != ECONNREFUSED) {
     warn("cannot share memory with process {}: {}", peer_pid(), error.cause);
   }
@@ -65,7 +65,7 @@ void Link::give_up(const Error& error) {
 
 Result<std::shared_ptr<Link>> Link::answer(const Home& home, LocalSocket socket) {
   auto link = std::make_shared<Link>(home, std::move(socket));
-  return home.device.progress().watch(link->socket_.fd(), *link).map([&] { return link; });
+  return home.device.worker().watch(link->socket_.fd(), *link).map([&] { return link; });
 }
 
 Result<> Link::attach(int memory, bool is_caller) {
@@ -205,7 +205,7 @@ void Link::on_readable() {
 // The descriptor stays ours until the link is destroyed, as a posting thread may be using it.
 void Link::close() {
   state_ = State::closed;
-  home_.device.progress().unwatch(socket_.fd());
+  home_.device.worker().unwatch(socket_.fd());
   shutdown(socket_.fd(), SHUT_RDWR);
   waiting_replies_.clear();
 }

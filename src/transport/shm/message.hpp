@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "core/responder.hpp"
+#include "core/qp/responder.hpp"
 #include "transport/shm/layout.hpp"
 
 // What travels in a link's rings: a Header, then a body that depends on its kind.
@@ -10,6 +10,8 @@ namespace farwire::shm {
 
 // The most payload in one message. A longer Send stays in its region if the receiver can fetch it.
 inline constexpr uint32_t ring_piece = 16 * 1024;
+// Up to here, a second copy through the ring costs less than waiting for the ring to drain.
+inline constexpr uint32_t short_payload = 4096;
 // The most that is copied between two checks of a key.
 inline constexpr uint32_t direct_piece = 1024 * 1024;
 

@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <span>
 
-#include "base/settings.hpp"
 #include "host/local_socket.hpp"
 #include "host/slot.hpp"
+#include "settings/settings.hpp"
 #include "transport/shm/layout.hpp"
 
 // What travels on a link's socket.

@@ -7,13 +7,13 @@
 #include <memory>
 #include <optional>
 
-#include "base/bytes.hpp"
-#include "base/mutex.hpp"
-#include "core/responder.hpp"
+#include "core/qp/responder.hpp"
 #include "host/counters.hpp"
 #include "memory/mapped_access.hpp"
 #include "transport/shm/layout.hpp"
 #include "transport/shm/notice.hpp"
+#include "util/bytes.hpp"
+#include "util/mutex.hpp"
 
 namespace farwire::shm {
 

@@ -1,18 +1,30 @@
 // UD within a host. A datagram rides whole in the ring of its destination's process.
 
-#include "base/log.hpp"
-#include "core/datagram.hpp"
-#include "core/queue_pair.hpp"
+#include "core/qp/datagram.hpp"
+#include "core/qp/queue_pair.hpp"
 #include "transport/shm/shm_transport.hpp"
+#include "util/log.hpp"
 
 namespace farwire::shm {
 
-core::Transport::Sent ShmTransport::send_datagram(core::QueuePair& qp, core::SendRequest& request,
-                                                  bool engine_locked) {
+core::DatagramService::Sent ShmTransport::send_datagram(core::QueuePair& qp,
+                                                        core::SendRequest& request,
+                                                        bool has_worker_lock) {
+  if (!request.datagram.destination.local) return Sent::out_of_reach;
   request.path = host::Path::ring;
   const host::SlotNumber slot = host::slot_of(request.datagram.qp_number);
-  if (engine_locked) {
+  if (has_worker_lock) {
+    assume_worker_lock();
+    const Instant now = Clock::now();
+    const auto other = other_users_.find(slot);
+    if (other != other_users_.end() && now < other->second && !routes_[static_cast<size_t>(slot)]) {
+      return Sent::out_of_reach;
+    }
     if (auto link = link_to(slot); !link) {
+      if (link.error().code == EACCES) {
+        other_users_[slot] = now + 1s;
+        return Sent::out_of_reach;
+      }
       if (link.error().code != ECONNREFUSED) {
         warn("QP {:#x} drops a datagram for QP {:#x}: {}", qp.qp_num, request.datagram.qp_number,
              link.error().cause);
@@ -31,8 +43,8 @@ core::Transport::Sent ShmTransport::send_datagram(core::QueuePair& qp, core::Sen
   return link->time_stuck(Clock::now()) > patience_with_a_full_ring ? Sent::lost : Sent::not_yet;
 }
 
-core::Transport::Sent ShmTransport::push_datagram(Link& link, core::QueuePair& qp,
-                                                  const core::SendRequest& request) {
+core::DatagramService::Sent ShmTransport::push_datagram(Link& link, core::QueuePair& qp,
+                                                        const core::SendRequest& request) {
   const core::Destination& destination = request.datagram.destination;
   const Header header{
       .kind = Kind::datagram,
@@ -47,7 +59,7 @@ core::Transport::Sent ShmTransport::push_datagram(Link& link, core::QueuePair& q
   const Link::Pushed pushed = link.push(header, preamble + request.length, [&](std::byte* body) {
     store(body, info);
     if (destination.global) store(body + sizeof info, core::global_route_header(device_, request));
-    return qp.buffers_of(request).gather(0, {body + preamble, request.length});
+    return qp.sends().buffers_of(request).gather(0, {body + preamble, request.length});
   });
   if (pushed == Link::Pushed::yes) return Sent::yes;
   return pushed == Link::Pushed::ring_full ? Sent::not_yet : Sent::bad_buffer;
@@ -67,7 +79,7 @@ core::Transport::Sent ShmTransport::push_datagram(Link& link, core::QueuePair& q
                                    .has_immediate = header.flags.has_immediate,
                                    .immediate = header.immediate,
                                    .source_qp = header.from_qp,
-                                   .source_lid = device_.identity().lid,
+                                   .source_lid = device_.port().lid(),
                                    .service_level = static_cast<uint8_t>(info.service_level)},
                                   info.queue_key, info.has_route_header != 0 ? &route : nullptr,
                                   body.subspan(preamble));

@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
-#include "base/log.hpp"
-#include "core/queue_pair.hpp"
+#include "core/qp/queue_pair.hpp"
 #include "transport/shm/shm_transport.hpp"
+#include "util/log.hpp"
 
 namespace farwire::shm {
 namespace {
@@ -50,7 +50,8 @@ bool ShmTransport::is_joining() const {
       links_, [](const auto& link) { return link->state() == Link::State::greeting; });
 }
 
-core::Transport::Sent ShmTransport::send_to_group(core::QueuePair& qp, core::SendRequest& request) {
+core::DatagramService::Sent ShmTransport::send_to_group(core::QueuePair& qp,
+                                                        core::SendRequest& request) {
   if (const auto met = meet_multicast_peers(); !met) {
     warn("QP {:#x} drops a multicast datagram: {}", qp.qp_num, met.error().cause);
     return Sent::lost;

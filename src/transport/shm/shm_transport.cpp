@@ -20,10 +20,6 @@ constexpr size_t bytes_per_poll = size_t{64} * 1024;
 constexpr size_t links_always_watched = 2;
 constexpr uint32_t polls_between_sweeps = 512;
 
-// How long a peer's copy may hold up the engine as a QP stops. The verbs then wait without the
-// lock.
-constexpr Duration patience_with_a_copy = 100ms;
-
 }  // namespace
 
 // Both sides of a connected QP.
@@ -49,7 +45,7 @@ class Endpoint final : public Initiator {
     if (qp().current_state() == IBV_QPS_SQE) start_from_oldest();
     target_.on_modified();
   }
-  void quiesce() override {
+  void quiesce() override REQUIRES(worker_lock) {
     if (std::exchange(is_quiet_, true)) return;
     target_.close();
     transport_.quiesce(qp().qp_num);
@@ -60,12 +56,15 @@ class Endpoint final : public Initiator {
   bool is_quiet_ = false;
 };
 
-Result<std::unique_ptr<ShmTransport>> ShmTransport::create(core::Device& device) {
-  auto exports = Exports::create(device);
+Result<std::unique_ptr<ShmTransport>> ShmTransport::create(core::Device& device,
+                                                           memory::PageSharing* sharing) {
+  auto exports = Exports::create(device, sharing);
   if (!exports) return pass_on(exports);
   std::unique_ptr<ShmTransport> transport(new ShmTransport(device, std::move(*exports)));
-  device.add(*transport);
-  device.progress().add(*transport);
+  device.add_transport(*transport);
+  device.add_datagram_service(*transport);
+  device.set_peer_access(*transport);
+  device.worker().add(*transport);
   return transport;
 }
 
@@ -74,17 +73,19 @@ ShmTransport::ShmTransport(core::Device& device, Exports exports)
       exports_(std::move(exports)),
       presence_(exports_.presence()),
       routes_(size_t{1} << (24 - host::qp_bits_within_slot)) {
-  presence_.alertness = {.attention = core::Attention::awake};
+  presence_.alertness = {.attention = Attention::awake};
 }
 
-Result<> ShmTransport::start(const host::Slot& slot) {
+Result<> ShmTransport::start(host::Slot& slot) {
   if (acceptor_) return {};
   const bool may_copy =
       device_.settings().shm_tier != ShmTier::ring && host::check_cross_memory_calls().has_value();
   home_.emplace(Link::Home{device_, exports_, *this, slot.number, may_copy});
-  acceptor_.emplace(device_.progress(), slot.listener.get(), [this](host::LocalSocket socket) {
-    if (auto link = Link::answer(*home_, std::move(socket))) links_.push_back(std::move(*link));
-  });
+  acceptor_.emplace(device_.worker(), slot.listener.get(),
+                    [this](host::LocalSocket socket) REQUIRES(worker_lock) {
+                      if (auto link = Link::answer(*home_, std::move(socket)))
+                        links_.push_back(std::move(*link));
+                    });
   auto started = acceptor_->start();
   if (!started) acceptor_.reset();
   return started;
@@ -97,19 +98,30 @@ Result<std::shared_ptr<Link>> ShmTransport::link_to(host::SlotNumber slot) {
   if (link) {
     links_.push_back(*link);
     set_route(slot, *link);
-    if (slot == home_->slot) answer_own_call();
+    if (slot == home_->slot) answer_calls();
   }
   return link;
 }
 
-// So that even the first datagram within a process completes as it is posted. The called end, which
-// is the newer, reads its greeting first.
-void ShmTransport::answer_own_call() {
+// Does not leave them to the worker's thread, so that even the first datagram within a device
+// completes as it is posted. The called end, which is the newer, reads its greeting first.
+void ShmTransport::answer_calls() {
+  const size_t known = links_.size();
   acceptor_->accept_now();
-  for (const auto& link : std::vector(links_.rbegin(), links_.rend())) {
-    if (link->state() == Link::State::greeting && link->peer_pid() == getpid())
-      link->read_socket_now();
+  std::vector<std::shared_ptr<Link>> unread;
+  for (size_t index = links_.size(); index-- != 0;) {
+    const Link& link = *links_[index];
+    const bool is_due =
+        index >= known || link.peer_slot() == home_->slot || link.peer_slot() == host::SlotNumber{};
+    if (link.state() == Link::State::greeting && is_due) unread.push_back(links_[index]);
   }
+  for (const auto& link : unread) link->read_socket_now();
+}
+
+bool ShmTransport::is_linked_to(host::SlotNumber slot) {
+  const std::shared_ptr<Link>& known = routes_[static_cast<size_t>(slot)];
+  if (!known) answer_calls();
+  return known && (known->state() != Link::State::open || !known->peer_has_died());
 }
 
 void ShmTransport::set_route(host::SlotNumber slot, std::shared_ptr<Link> link) {
@@ -121,9 +133,8 @@ Result<std::unique_ptr<core::Connection>> ShmTransport::connect(
     core::QueuePair& qp, const core::Destination& /*destination*/) {
   auto link = link_to(host::slot_of(qp.attributes().dest_qp_num));
   if (link) return std::make_unique<Endpoint>(qp, *this, std::move(*link), presence_);
-  if (!is_peers_fault(link.error())) return pass_on(link);
-  const bool is_absent = link.error().code == ECONNREFUSED;
-  return core::make_dead_end(qp, is_absent ? "no process here has that QP" : link.error().cause);
+  if (link.error().code != ECONNREFUSED) return pass_on(link);
+  return core::make_dead_end(qp, "no process here has that QP");
 }
 
 void ShmTransport::on_open(Link& link) {
@@ -196,24 +207,22 @@ void ShmTransport::wait_for_posting_threads(const Link& link) {
 
 void ShmTransport::remove_region(const core::RegionRecord& region) noexcept {
   if (const auto file = exports_.remove(region)) {
-    const Lock lock(device_.engine_lock());
+    const WorkerLock lock(device_.worker());
     for (const auto& link : links_) link->tell_file_gone(*file);
   }
 }
 
+// A copy that is running ends by itself. The verbs wait for that without the lock, and a Send that
+// was being fetched is refused by its receiver.
 void ShmTransport::quiesce(uint32_t qp_number) {
   drain();
-  for (Backoff backoff; !fence_qp(qp_number).empty(); drain()) {
-    const Instant now = Clock::now();
-    if (backoff.waited(now) > patience_with_a_copy) return;
-    std::this_thread::sleep_until(backoff.next_look(now));
-  }
+  fence_qp(qp_number);
 }
 
 // Polling
 
-void ShmTransport::announce(core::Attention attention) {
-  if (attention != core::Attention::awake) ++rest_count_;
+void ShmTransport::announce(Attention attention) {
+  if (attention != Attention::awake) ++rest_count_;
   presence_.alertness.store({rest_count_, attention});
 }
 
@@ -285,7 +294,7 @@ void ShmTransport::drain() {
     bytes += moves_more ? header.length : message.size();
   }
   if (count != 0) link.finish_round();
-  if (bytes >= bytes_per_poll) device_.progress().note_bulk();
+  if (bytes >= bytes_per_poll) device_.worker().note_bulk();
   return count != 0;
 }
 

@@ -1,14 +1,15 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
 #include <vector>
 
-#include "core/acceptor.hpp"
-#include "core/device.hpp"
+#include "core/device/device.hpp"
 #include "transport/shm/exports.hpp"
 #include "transport/shm/link.hpp"
+#include "worker/acceptor.hpp"
 
 namespace farwire::shm {
 
@@ -16,15 +17,19 @@ class Endpoint;
 
 // Reaches the QPs of this user's processes in this network namespace. shm_datagrams.cpp has its
 // UD, and shm_groups.cpp its multicast.
-class ShmTransport final : public core::Transport, core::Source, Link::Observer {
+class ShmTransport final : public core::Transport,
+                           core::DatagramService,
+                           core::PeerAccess,
+                           Source,
+                           Link::Observer {
  public:
-  // Adds itself to the device. It must last as long as the process.
-  static Result<std::unique_ptr<ShmTransport>> create(core::Device& device);
+  // Adds itself to the device. `sharing` is null unless pages are to be moved.
+  static Result<std::unique_ptr<ShmTransport>> create(core::Device& device,
+                                                      memory::PageSharing* sharing)
+      REQUIRES(worker_lock);
 
-  // For the handlers of fork. Null if no page is ever moved.
-  memory::PageSharing* page_sharing() const { return exports_.sharing(); }
   // After a QP has closed its record.
-  void quiesce(uint32_t qp_number);
+  void quiesce(uint32_t qp_number) REQUIRES(worker_lock);
 
  private:
   struct Served {
@@ -38,52 +43,59 @@ class ShmTransport final : public core::Transport, core::Source, Link::Observer 
 
   ShmTransport(core::Device& device, Exports exports);
 
-  Result<> start(const host::Slot& slot) override;
+  Result<> start(host::Slot& slot) override REQUIRES(worker_lock);
+  bool is_linked_to(host::SlotNumber slot) override REQUIRES(worker_lock);
   bool reaches(const core::Destination& destination) const override { return destination.local; }
   Result<std::unique_ptr<core::Connection>> connect(core::QueuePair& qp,
-                                                    const core::Destination& destination) override;
-  Sent send_datagram(core::QueuePair& qp, core::SendRequest& request, bool engine_locked) override;
-  Result<> join_group(const host::IpAddress& group, unsigned interface_index) override;
+                                                    const core::Destination& destination) override
+      REQUIRES(worker_lock);
+  Sent send_datagram(core::QueuePair& qp, core::SendRequest& request,
+                     bool has_worker_lock) override;
+  Result<> join_group(const host::IpAddress& group, unsigned interface_index) override
+      REQUIRES(worker_lock);
   void leave_group(const host::IpAddress& group) noexcept override;
   bool is_joining() const override;
-  Sent send_to_group(core::QueuePair& qp, core::SendRequest& request) override;
+  Sent send_to_group(core::QueuePair& qp, core::SendRequest& request) override
+      REQUIRES(worker_lock);
   void add_region(const core::RegionRecord& region, std::span<const host::MemoryArea> areas,
                   const std::optional<memory::SharedRange>& shared) override {
     exports_.add(region, areas, shared);
   }
   void remove_region(const core::RegionRecord& region) noexcept override;
-  std::string fence_region(uint32_t key) override;
+  std::string fence_region(uint32_t key) override REQUIRES(worker_lock);
   std::string fence_qp(uint32_t number) override { return fence(LaneHold::of_qp(number)); }
 
-  bool poll() override;
-  void drain() override;
-  void announce(core::Attention attention) override;
+  bool poll() override REQUIRES(worker_lock);
+  void drain() override REQUIRES(worker_lock);
+  void announce(Attention attention) override REQUIRES(worker_lock);
   void on_thread_start() override { presence_.life.raise(); }
 
   void on_open(Link& link) override;
-  void on_hangup(Link& link) override;
-  void on_file_gone(Link& link) override;
+  void on_hangup(Link& link) override REQUIRES(worker_lock);
+  void on_file_gone(Link& link) override REQUIRES(worker_lock);
 
-  Result<std::shared_ptr<Link>> link_to(host::SlotNumber slot);
+  Result<std::shared_ptr<Link>> link_to(host::SlotNumber slot) REQUIRES(worker_lock);
   // Whether the failure to make a link is the peer's, which requests report, or this process's.
-  static bool is_peers_fault(const Error& error) {
+  static bool is_peers_fault(const SystemError& error) {
     return error.code == ECONNREFUSED || error.code == EACCES;
   }
-  void answer_own_call();
-  Result<> meet_multicast_peers();
+  void answer_calls() REQUIRES(worker_lock);
+  Result<> meet_multicast_peers() REQUIRES(worker_lock);
   void set_route(host::SlotNumber slot, std::shared_ptr<Link> link);
   Sent push_datagram(Link& link, core::QueuePair& qp, const core::SendRequest& request);
 
   std::string fence(memory::MarkPattern pattern) const;
-  void wait_for_posting_threads(const Link& link);
+  void wait_for_posting_threads(const Link& link) REQUIRES(worker_lock);
 
   void watch(Link& link);
   void answer_bell();
   void stop_watching_idle_links();
-  bool serve(Link& link, uint32_t max_messages, size_t max_bytes);
-  void dispatch(Link& link, const Header& header, std::span<const std::byte> body);
+  bool serve(Link& link, uint32_t max_messages, size_t max_bytes) REQUIRES(worker_lock);
+  void dispatch(Link& link, const Header& header, std::span<const std::byte> body)
+      REQUIRES(worker_lock);
   void receive_datagram(core::QueuePair& qp, const Header& header, std::span<const std::byte> body);
-  void receive_for_group(const Header& header, std::span<const std::byte> body);
+  void receive_for_group(const Header& header, std::span<const std::byte> body)
+      REQUIRES(worker_lock);
   Endpoint* endpoint_of(core::QueuePair* qp) const;
 
   core::Device& device_;
@@ -94,11 +106,14 @@ class ShmTransport final : public core::Transport, core::Source, Link::Observer 
   uint32_t rest_count_ = 0;
 
   std::optional<Link::Home> home_;
-  std::optional<core::Acceptor> acceptor_;
+  std::optional<Acceptor> acceptor_;
   std::vector<std::shared_ptr<Link>> links_;
-  // The link that new traffic to each slot takes. A change holds the engine lock too.
+  // The link that new traffic to each slot takes. A change holds the worker's lock too.
   Mutex routes_lock_;
   std::vector<std::shared_ptr<Link>> routes_;
+
+  // Until when each slot is taken to be another user's, which spares datagrams a call.
+  std::map<host::SlotNumber, Instant> other_users_;
 
   Descriptor multicast_name_;  // Held once the process has used multicast.
   std::set<host::IpAddress> groups_;

@@ -38,7 +38,7 @@ Target::Target(core::QueuePair& qp, Presence& presence)
       record_(presence.qps[host::within_slot(qp.qp_num)]),
       busy_(presence.busy),
       epoch_(epoch_after(record_)),
-      lid_(qp.device().identity().lid) {
+      lid_(qp.device().port().lid()) {
   credits_.posted = qp.receives().size();
   count_shortest_receive();
   record_.executed = executed_;
@@ -203,6 +203,11 @@ std::optional<Target::Outcome> Target::fetch_in_lane(Link& link, memory::Lane& l
       is_direct ? buffers.for_each(received_, source.length, core::Right::local_write, fetch)
                 : scatter_in_pieces(buffers, received_, source.length, fetch);
   busy_.store(false, std::memory_order_relaxed);
+  // The sender may have been flushed meanwhile, and have put its buffer to other use.
+  std::atomic_thread_fence(std::memory_order_acquire);
+  if (sender.status.load() != QpRecord::open_in(header.from_epoch)) {
+    return Refusal{Reason::bad_source};
+  }
   if (is_placed) {
     received_ += source.length;
     return Outcome();

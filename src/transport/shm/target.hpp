@@ -3,7 +3,7 @@
 #include <optional>
 #include <span>
 
-#include "core/queue_pair.hpp"
+#include "core/qp/queue_pair.hpp"
 #include "transport/shm/link.hpp"
 
 namespace farwire::shm {
@@ -29,10 +29,10 @@ class Target {
     }
     record_.credits.store(credits_, std::memory_order_release);
   }
-  // Tells the peer to start nothing more. It needs only the engine lock.
+  // Tells the peer to start nothing more. It needs only the worker's lock.
   void close() { record_.status.store(static_cast<uint16_t>(epoch_)); }
 
-  // With the engine lock held too.
+  // With the worker's lock held too.
   void on_request(Link& link, const Header& header, std::span<const std::byte> body);
   void forget_view() { view_ = {}; }
 

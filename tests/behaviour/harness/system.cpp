@@ -179,6 +179,11 @@ bool may_unshare(int kind) {
   return holds_in_a_child([=] { return unshare(kind) == 0; });
 }
 
+void change_network(const std::string& arguments) {
+  const std::string command = "PATH=$PATH:/usr/sbin:/sbin ip " + arguments;
+  if (std::system(command.c_str()) != 0) fail("this has failed: " + command);
+}
+
 void enter_empty_network() {
   check(unshare(CLONE_NEWNET));
   const int control = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);

@@ -61,6 +61,8 @@ void enter_empty_network();
 // The same, where only one caller can wait at each listening socket.
 void enter_network_with_short_queues();
 bool may_shorten_socket_queues();
+// Runs ip(8).
+void change_network(const std::string& arguments);
 // Enters a mount namespace in which each directory is a fresh tmpfs.
 void cover_directories(const std::vector<std::string>& directories, unsigned long mount_flags);
 

@@ -157,6 +157,14 @@ ibv_qp_init_attr Node::qp_init_attributes() const {
           .sq_sig_all = settings.signal_all ? 1 : 0};
 }
 
+void await_port_event(ibv_context* context, ibv_event_type type, Here here) {
+  for (ibv_async_event event{.event_type = IBV_EVENT_CQ_ERR}; event.event_type != type;) {
+    if (!is_readable(context->async_fd, patience)) fail("no event of the port", here);
+    check(ibv_get_async_event(context, &event), here);
+    ibv_ack_async_event(&event);
+  }
+}
+
 ibv_async_event Node::next_event(Here here) const {
   if (!is_readable(context->async_fd, patience)) fail("no asynchronous event", here);
   ibv_async_event event{};

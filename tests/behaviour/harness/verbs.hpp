@@ -117,6 +117,9 @@ struct Node {
   Region buffer;
 };
 
+// Passes over other events.
+void await_port_event(ibv_context* context, ibv_event_type type, Here here = Here());
+
 std::optional<ibv_wc> poll_one(ibv_cq* cq);
 ibv_wc next_completion(ibv_cq* cq, Here here = Here());
 // The next completion, which must be a success.

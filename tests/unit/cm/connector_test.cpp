@@ -4,11 +4,13 @@
 #include <algorithm>
 #include <thread>
 
-#include "cm/ib_connector.hpp"
-#include "cm/ib_request.hpp"
+#include "cm/ib/ib_connector.hpp"
+#include "cm/ib/ib_request.hpp"
+
+#include "../support/test_device.hpp"
 #include "side.hpp"
 
-// The tests hold the engine lock, so no timer runs, unless they say otherwise.
+// The tests hold the worker's lock, so no timer runs, unless they say otherwise.
 namespace farwire::cm {
 namespace {
 
@@ -68,9 +70,12 @@ struct Program final : Listener::Observer, Session::Observer {
   std::vector<rdma_cm_event_type> events;
 };
 
-// Its progress thread never ends, so neither may the device.
 core::Device& device() {
-  static core::Device* const only = core::Device::create({}).value().release();
+  static core::Device* const only = [] {
+    core::Device* made = test::make_device().release();
+    EXPECT_TRUE(made->worker().start());
+    return made;
+  }();
   return *only;
 }
 
@@ -86,19 +91,21 @@ Path path_between(const IpAddress& from, const IpAddress& to, ibv_mtu mtu = IBV_
 class RemoteCm : public testing::Test {
  protected:
   void SetUp() override {
-    if (device().identity().address.ip != here) GTEST_SKIP() << "run it in `in-namespace veth`";
+    if (device().port().identity()->address.ip != here)
+      GTEST_SKIP() << "run it in `in-namespace veth`";
   }
 
   std::unique_ptr<Listener> listen(const IpAddress& ip) {
     const host::Binding binding{RDMA_PS_TCP, ip, service_port};
-    const auto claim = host::PortClaim::take(binding, device().network_knowing(ip)).value();
+    const auto claim = host::PortClaim::take(binding, *device().network().current()).value();
     return connector.listen(binding, claim, program).value();
   }
   void receive(const CmMessage& message, const IpAddress& from = there) {
     port.receiver->on_mad({here, from, 0}, message.emit());
   }
   void receive_request(uint32_t id, const Path& path = path_between(there, here)) {
-    receive({id, CommunicationId{id}, {}, make_request(device().identity(), path, {}).value()});
+    receive(
+        {id, CommunicationId{id}, {}, make_request(*device().port().identity(), path, {}).value()});
   }
   // Returns our id.
   CommunicationId establish(uint32_t id) {
@@ -110,7 +117,7 @@ class RemoteCm : public testing::Test {
     program.events.clear();
     return ours;
   }
-  // Lets the progress thread run meanwhile.
+  // Lets the worker's thread run meanwhile.
   template <class Condition>
   bool eventually(Condition condition) {
     for (const Instant limit = Clock::now() + 30s; !condition() && Clock::now() < limit;) {
@@ -121,7 +128,7 @@ class RemoteCm : public testing::Test {
     return condition();
   }
 
-  std::unique_lock<Mutex> lock{device().engine_lock()};
+  std::unique_lock<Mutex> lock{device().worker().mutex()};
   FakePort port;
   IbConnector connector{device(), &port};
   Program program;
@@ -265,7 +272,7 @@ TEST_F(RemoteCm, ConnectionsToOneHostShareAProbe) {
 TEST_F(RemoteCm, AnExitDisconnectsWithoutWakingTheProgram) {
   const auto listener = listen(anywhere);
   const CommunicationId ours = establish(1);
-  Farewell::run_at_exit();  // It must return though this thread holds the lock.
+  connector.before_exit();  // It must return though this thread holds the lock.
   ASSERT_TRUE(eventually([&] { return port.sent.starts_with("DREQ"); }));
   receive({port.last.transaction, CommunicationId{1}, ours, wire::DisconnectReply{}});
   EXPECT_THAT(program.events, testing::IsEmpty());

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "cm/exchange.hpp"
+#include "cm/ib/exchange.hpp"
 
 namespace farwire::cm {
 

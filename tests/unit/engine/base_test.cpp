@@ -8,14 +8,14 @@
 #include <thread>
 #include <vector>
 
-#include "base/descriptor.hpp"
-#include "base/findings.hpp"
-#include "base/index_pool.hpp"
-#include "base/log.hpp"
-#include "base/mutex.hpp"
-#include "base/ring.hpp"
-#include "base/text.hpp"
 #include "host/text_file.hpp"
+#include "util/descriptor.hpp"
+#include "util/findings.hpp"
+#include "util/index_pool.hpp"
+#include "util/log.hpp"
+#include "util/mutex.hpp"
+#include "util/ring.hpp"
+#include "util/text.hpp"
 
 namespace farwire {
 namespace {
@@ -77,7 +77,7 @@ TEST(Ring, ShowsNothingOfAReservationThatWasGivenUp) {
 }
 
 TEST(Mutex, ATimedLockWaitsForAnotherHolderButNotForItsOwnThread) {
-  Mutex::allow_bias();
+  Mutex::allow_spinning_and_bias();
   // The second number of turns earns the bias.
   for (const int turns : {0, 1000}) {
     Mutex mutex;
@@ -95,7 +95,7 @@ TEST(Mutex, ATimedLockWaitsForAnotherHolderButNotForItsOwnThread) {
 }
 
 TEST(Mutex, ExcludesWhileItsBiasComesAndGoes) {
-  Mutex::allow_bias();
+  Mutex::allow_spinning_and_bias();
   for (int round = 0; round < 20; ++round) {
     Mutex mutex;
     uint64_t total = 0;

@@ -2,10 +2,10 @@
 
 #include <map>
 
-#include "core/device_clock.hpp"
-#include "core/keys.hpp"
-#include "core/qp_state.hpp"
-#include "core/receive_queue.hpp"
+#include "core/device/device_clock.hpp"
+#include "core/mr/keys.hpp"
+#include "core/qp/qp_state.hpp"
+#include "core/qp/receive_queue.hpp"
 
 namespace farwire::core {
 namespace {

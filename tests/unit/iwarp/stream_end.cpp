@@ -13,7 +13,7 @@ void StreamEnd::connect(const StreamEnd& peer, const Agreement& agreement) {
 template <class Frame>
 bool StreamEnd::send(Frame frame) {
   static Outbox outbox;
-  const Lock engine_lock(qp().device().engine_lock());
+  const WorkerLock engine_lock(qp().device().worker());
   const Lock lock(qp().lock());
   outbox.reset(has_crc_, tcp_segment_size_);
   frame(outbox);
@@ -21,7 +21,7 @@ bool StreamEnd::send(Frame frame) {
   Sender& sender = session_->sender();
   sender.on_sent();
   sender.retire();
-  if (qp().can_receive() && sender.failure()) qp().fail_send(*sender.failure());
+  if (qp().can_receive() && sender.failure()) qp().sends().fail(*sender.failure());
   return outbox.size() != 0;
 }
 

@@ -1,4 +1,4 @@
-#include "base/fault_plan.hpp"
+#include "settings/fault_plan.hpp"
 
 #include <gmock/gmock.h>
 

@@ -13,8 +13,8 @@
 #include <array>
 #include <fstream>
 
-#include "base/old_headers.hpp"
 #include "emulator.hpp"
+#include "util/old_headers.hpp"
 
 namespace farwire::host {
 namespace {

@@ -3,7 +3,10 @@
 #include <gmock/gmock.h>
 #include <ifaddrs.h>
 
+#include <set>
+
 #include "host/port_identity.hpp"
+#include "util/text.hpp"
 
 #include "support.hpp"
 
@@ -29,7 +32,10 @@ Network two_links() {
 }
 
 PortIdentity identity_of(const Network& network, const char* interface = "") {
-  return PortIdentity::derive({.interface = interface}, network).value();
+  const auto items = items_of(interface);
+  return PortIdentity::derive({.interfaces = {items.begin(), items.end()}}, network)
+      .value()
+      .front();
 }
 
 std::vector<std::string> gids_of(const PortIdentity& identity) {
@@ -102,7 +108,8 @@ TEST(PortIdentity, LoopbackAloneServesEvenWhileDown) {
 }
 
 TEST(PortIdentity, AnInterfaceWithNoAddressIsRefused) {
-  EXPECT_EQ(PortIdentity::derive({.interface = "bare"}, two_links()).error().code, EADDRNOTAVAIL);
+  EXPECT_EQ(PortIdentity::derive({.interfaces = {"bare"}}, two_links()).error().code,
+            EADDRNOTAVAIL);
 }
 
 TEST(PortIdentity, TheLidIsTheHostNumberFoldedIntoTheUnicastRange) {
@@ -149,7 +156,10 @@ TEST(PortIdentity, WithNoSubnetOnlyTheOwnLidLeadsAnywhere) {
 
 TEST(PortIdentity, TheLinkFollowsTheWireUnlessItIsChosen) {
   const auto is_ethernet = [](Wire wire, Link kind) {
-    return PortIdentity::derive({.wire = wire, .link = kind}, two_links()).value().is_ethernet;
+    return PortIdentity::derive({.wire = wire, .link = kind}, two_links())
+        .value()
+        .front()
+        .is_ethernet;
   };
   EXPECT_FALSE(is_ethernet(Wire::automatic, Link::automatic));
   EXPECT_TRUE(is_ethernet(Wire::automatic, Link::ethernet));
@@ -162,7 +172,68 @@ TEST(PortIdentity, TheMtuSuitsEachAddressOfTheInterfaceExceptOnSharedMemory) {
   for (Interface& interface : network.interfaces) interface.mtu = 2112;
   EXPECT_EQ(identity_of(network, "first").mtu, 2048U);
   EXPECT_EQ(identity_of(network, "second").mtu, 1024U);
-  EXPECT_EQ(PortIdentity::derive({.wire = Wire::shm}, network).value().mtu, 4096U);
+  EXPECT_EQ(PortIdentity::derive({.wire = Wire::shm}, network).value().front().mtu, 4096U);
+}
+
+TEST(PortIdentity, EachDeviceHasItsOwnNameGuidAndAddress) {
+  const auto listed =
+      PortIdentity::derive({.interfaces = {"second", "first"}}, two_links()).value();
+  ASSERT_EQ(listed.size(), 2U);
+  EXPECT_EQ(listed[0].gids[1].ip, ip("192.0.2.7"));
+  EXPECT_EQ(listed[1].gids[1].ip, ip("198.51.100.9"));
+  EXPECT_EQ(listed[1].device_name, "farwire1");
+
+  const auto many =
+      PortIdentity::derive({.devices = 16, .device_name = "mlx5_0"}, two_links()).value();
+  std::set<uint64_t> guids;
+  for (const PortIdentity& port : many) guids.insert(port.guid);
+  EXPECT_EQ(guids.size(), 16U);
+  EXPECT_EQ(many.back().device_name, "mlx5_15");
+}
+
+TEST(PortIdentity, AnInterfaceThatIsNamedTwoWaysIsRefused) {
+  const auto ports = PortIdentity::derive({.interfaces = {"first", "198.51.100.9"}}, two_links());
+  EXPECT_THAT(ports.error().cause, HasSubstr("names first twice"));
+}
+
+TEST(PortIdentity, AddressesKeepTheirIndexesAsOthersComeAndGo) {
+  Network network = two_links();
+  const PortIdentity before = identity_of(network, "second");
+  auto& addresses = network.interfaces[3].addresses;
+  addresses.erase(addresses.begin() + 1);
+  const PortIdentity without = before.following({}, network);
+  EXPECT_EQ(without.gid_at(*before.index_of(ip("192.0.2.8"))), nullptr);
+
+  addresses.insert(addresses.begin(), {ip("192.0.2.99"), 24});
+  const PortIdentity after = without.following({}, network);
+  EXPECT_EQ(after.index_of(ip("192.0.2.99")), before.index_of(ip("192.0.2.8")));
+  for (const char* kept : {"192.0.2.7", "2001:db8::7", "198.51.100.9", "127.0.0.1"}) {
+    EXPECT_EQ(after.index_of(ip(kept)), before.index_of(ip(kept))) << kept;
+  }
+}
+
+TEST(PortIdentity, ANewLeaseTakesThePlaceOfTheOld) {
+  Network network = two_links();
+  const PortIdentity before = identity_of(network, "first");
+  network.interfaces[2].addresses = {{ip("198.51.100.20"), 24}};
+  const PortIdentity after = before.following({}, network);
+  EXPECT_EQ(after.gids[1].ip, ip("198.51.100.20"));
+  EXPECT_EQ(after.lid, 20);
+  EXPECT_EQ(after.guid, before.guid);
+}
+
+TEST(PortIdentity, ThePortGoesDownOnlyIfItNeedsItsInterface) {
+  const auto survives = [](const Settings& settings) {
+    Network network = two_links();
+    const PortIdentity before = PortIdentity::derive(settings, network).value().front();
+    network.interfaces[2].up = false;
+    return before.following(settings, network).is_up;
+  };
+  EXPECT_TRUE(survives({}));
+  EXPECT_TRUE(survives({.wire = Wire::shm}));
+  EXPECT_FALSE(survives({.interfaces = {"first"}}));
+  EXPECT_FALSE(survives({.wire = Wire::roce}));
+  EXPECT_FALSE(survives({.wire = Wire::iwarp}));
 }
 
 TEST(RoceMtu, IsTheLargestWhoseLongestPacketFits) {
@@ -183,16 +254,6 @@ TEST(Route, ToThisHostLeadsOverLoopback) {
   EXPECT_EQ(hop.interface_index, loopback.index);
   EXPECT_EQ(hop.mtu, loopback.mtu);
   EXPECT_EQ(route_to(ip("127.0.0.1"), ip("127.0.0.9"), 0).value().source, ip("127.0.0.9"));
-}
-
-TEST(Route, TellsTheHostsAddressesFromOthers) {
-  const Network network = Network::read().value();
-  for (const Interface& interface : network.interfaces) {
-    for (const auto& [address, length] : interface.addresses) {
-      EXPECT_TRUE(may_be_local(address) || !interface.up || !address.is_ipv4()) << address.text();
-    }
-  }
-  EXPECT_FALSE(may_be_local(ip("203.0.113.77")));
 }
 
 TEST(Route, NeedsASourceOfTheSameFamily) {

@@ -5,7 +5,9 @@
 #include <array>
 #include <bit>
 
-#include "core/address_handle.hpp"
+#include "core/device/address_handle.hpp"
+
+#include "../support/test_device.hpp"
 
 namespace farwire::core {
 namespace {
@@ -20,7 +22,7 @@ constexpr auto ipv4_header = std::to_array<uint8_t>(
 IpAddress ip(std::string_view text) { return IpAddress::parse(text).value(); }
 
 const Device& device() {
-  static const Device* const only = Device::create({.interface = "127.0.0.1"}).value().release();
+  static const Device* const only = test::make_device({.interfaces = {"127.0.0.1"}}).release();
   return *only;
 }
 
@@ -36,7 +38,7 @@ TEST(ReplyAddress, AnIpv4HeaderCountsWhateverComesBeforeIt) {
     std::ranges::copy(ipv4_header, header.end() - ipv4_header.size());
     const ibv_global_route route = reply_to(header).value().grh;
     EXPECT_EQ(from_gid(route.dgid), ip("192.0.2.3"));
-    EXPECT_EQ(device().identity().gids[route.sgid_index].ip, ip("127.0.0.1"));
+    EXPECT_EQ(device().port().identity()->gids[route.sgid_index].ip, ip("127.0.0.1"));
     EXPECT_EQ(route.traffic_class, 0x68);
     EXPECT_EQ(route.flow_label, 0U);
   }

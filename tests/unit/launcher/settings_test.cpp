@@ -1,4 +1,4 @@
-#include "base/settings.hpp"
+#include "settings/settings.hpp"
 
 #include <gmock/gmock.h>
 
@@ -34,7 +34,7 @@ TEST_F(SettingsFromEnvironment, BlankVariablesGiveTheDefaults) {
   const Settings settings = Settings::from_environment().value();
   EXPECT_EQ(settings.wire, Wire::automatic);
   EXPECT_EQ(settings.shm_tier, ShmTier::automatic);
-  EXPECT_EQ(settings.interface, "");
+  EXPECT_TRUE(settings.interfaces.empty());
   EXPECT_EQ(settings.device_name, "farwire0");
   EXPECT_FALSE(settings.verbose);
 }
@@ -48,7 +48,20 @@ TEST_F(SettingsFromEnvironment, ChoicesIgnoreCaseAndSpaces) {
 
 TEST_F(SettingsFromEnvironment, NamesKeepTheirCase) {
   EXPECT_EQ(with("FARWIRE_DEVICE_NAME", " Mlx5_0 ").value().device_name, "Mlx5_0");
-  EXPECT_EQ(with("FARWIRE_INTERFACE", "enP1s0 ").value().interface, "enP1s0");
+  EXPECT_THAT(with("FARWIRE_INTERFACE", "enP1s0 , eth1,").value().interfaces,
+              testing::ElementsAre("enP1s0", "eth1"));
+}
+
+TEST_F(SettingsFromEnvironment, AWrongListOfDevicesIsExplained) {
+  EXPECT_THAT(with("FARWIRE_INTERFACE", "a,,b").error().cause, testing::HasSubstr("empty entry"));
+  EXPECT_THAT(with("FARWIRE_INTERFACE", "a,b,a").error().cause,
+              testing::HasSubstr("names a twice"));
+  EXPECT_THAT(with("FARWIRE_INTERFACE", "a,b,c,d,e,f,g,h,i,j,k,l,m,n,o,p,q").error().cause,
+              testing::HasSubstr("more than 16"));
+  unsetenv("FARWIRE_INTERFACE");
+  for (const char* count : {"0", "17", "two"})
+    EXPECT_FALSE(with("FARWIRE_DEVICES", count)) << count;
+  EXPECT_FALSE((Settings{.interfaces = {"a", "b"}, .devices = 3}.device_count()));
 }
 
 TEST_F(SettingsFromEnvironment, IdsAreDecimalOrHexadecimal) {

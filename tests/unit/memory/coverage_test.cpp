@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "base/time.hpp"
-#include "memory/time_budget.hpp"
+#include "memory/pages/time_budget.hpp"
+#include "util/time.hpp"
 
 namespace farwire::memory {
 namespace {

@@ -4,8 +4,8 @@
 #include <csignal>
 #include <optional>
 
-#include "base/time.hpp"
 #include "support.hpp"
+#include "util/time.hpp"
 
 namespace farwire::test {
 namespace {

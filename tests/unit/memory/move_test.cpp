@@ -96,12 +96,12 @@ TEST_F(Move, DoesNotTrustAreasThatWereListedBeforeOtherCalls) {
   const auto while_private = host::examine_memory(range, true).value();
   const Lease first = sharing.acquire(pages.all());
   const auto while_moved = host::examine_memory(range, true).value();
-  const Lease second = sharing->acquire(range, while_private, 0);
+  const Lease second = sharing->acquire(range, while_private);
   sharing.release(first);
   peer_fill(second, pages.all(), 1);
   EXPECT_TRUE(holds_only(pages.all(), 1));
   sharing.release(second);
-  EXPECT_FALSE(sharing->acquire(range, while_moved, 0).window);
+  EXPECT_FALSE(sharing->acquire(range, while_moved).window);
 }
 
 TEST_F(Move, RefusesAllButOrdinaryPrivateMemory) {

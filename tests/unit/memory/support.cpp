@@ -15,8 +15,8 @@
 #include <tuple>
 #include <vector>
 
-#include "base/time.hpp"
 #include "memory/proc_files.hpp"
+#include "util/time.hpp"
 
 namespace farwire::test {
 
@@ -61,11 +61,11 @@ void replace(Bytes bytes, int protection, int flags, int fd, off_t offset) {
             bytes.data());
 }
 
-Sharing::Sharing() : sharing_(memory::PageSharing::create(engine_lock_).value()) {}
+Sharing::Sharing() : sharing_(memory::PageSharing::create({}).value()) {}
 
 Lease Sharing::acquire(Bytes bytes) const {
   const auto areas = host::examine_memory(range_of(bytes), false).value();
-  return sharing_->acquire(range_of(bytes), areas, 0);
+  return sharing_->acquire(range_of(bytes), areas);
 }
 
 bool Sharing::offers_window(Bytes bytes) const {

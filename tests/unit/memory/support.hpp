@@ -12,9 +12,9 @@
 #include <span>
 #include <thread>
 
-#include "base/mapping.hpp"
 #include "emulator.hpp"
 #include "memory/pages/page_sharing.hpp"
+#include "util/mapping.hpp"
 
 #define NEEDS_MOVING() SKIP_UNDER_QEMU("does not tell where stacks are, so no page is moved")
 #define NEEDS_SECCOMP() SKIP_UNDER_QEMU("has no seccomp")
@@ -68,13 +68,12 @@ class Sharing {
 
   memory::PageSharing* operator->() const { return sharing_.get(); }
   Lease acquire(Bytes bytes) const;
-  void release(const Lease& lease) const { sharing_->release(lease.id, 0); }
+  void release(const Lease& lease) const { sharing_->release(lease.id); }
   // Whether a region of these bytes gets a window.
   bool offers_window(Bytes bytes) const;
   size_t pages_in_arena() const;
 
  private:
-  Mutex engine_lock_;
   std::unique_ptr<memory::PageSharing> sharing_;
 };
 

@@ -57,7 +57,7 @@ class Traffic {
     for (Workload& workload : workloads) workload.check_memory();
     for (const End& end : ends_) {
       EXPECT_EQ(end.station.state(), IBV_QPS_RTS);
-      EXPECT_EQ(end.station.deadline(), never);
+      EXPECT_EQ(simulation_.deadline(), never);
     }
     EXPECT_TRUE(simulation_.windows_are_empty());
   }

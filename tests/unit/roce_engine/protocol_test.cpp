@@ -18,12 +18,12 @@ constexpr Psn start(0xff'ffff);
 class Protocol : public testing::Test {
  protected:
   explicit Protocol(const QpOptions& options = {.first_psn = start.value()})
-      : station_(options, flow_) {
+      : station_(options, host_) {
     station_.connect(station_);
   }
 
   std::vector<Headers> step() {
-    station_.step(now_);
+    host_.step();
     std::vector<Headers> sent;
     for (const Bytes& bytes : station_.take_outbox()) {
       sent.push_back(wire::Packet::parse(bytes).value().headers);
@@ -33,7 +33,7 @@ class Protocol : public testing::Test {
 
   std::vector<Headers> give(const Headers& headers, size_t payload_size = 0) {
     const Bytes payload(payload_size, std::byte{0xab});
-    station_.take(now_, {headers, payload});
+    station_.take({headers, payload});
     return step();
   }
 
@@ -64,8 +64,7 @@ class Protocol : public testing::Test {
                                [](std::byte byte) { return byte == std::byte{}; });
   }
 
-  Instant now_ = Instant{} + 1h;
-  Flow flow_{64};
+  Host host_{64};
   Station station_;
 };
 
@@ -101,10 +100,13 @@ TEST_F(Protocol, AWritePastTheRegionIsRefusedAtItsFirstPacket) {
 TEST_F(Protocol, AFatalNakFollowsTheWholeOfAnEarlierRead) {
   constexpr uint32_t packets = 256;
   station_.take(
-      now_, {{.verb = Verb::read, .psn = start, .key = station_.key(), .length = packets * 256}});
+      {{.verb = Verb::read, .psn = start, .key = station_.key(), .length = packets * 256}});
   auto sent = give(write_at(start + packets, station_.memory().size(), 8), 8);
   EXPECT_EQ(station_.state(), IBV_QPS_ERR);
-  for (int turn = 0; turn < 4; ++turn) std::ranges::copy(step(), std::back_inserter(sent));
+  for (int turn = 0; turn < 4; ++turn) {
+    sim_time() += 1ms;
+    std::ranges::copy(step(), std::back_inserter(sent));
+  }
   ASSERT_EQ(sent.size(), packets + 1);
   for (uint32_t index = 0; index < packets; ++index) {
     EXPECT_EQ(sent[index].verb, Verb::read_response);

@@ -22,28 +22,29 @@ std::optional<Path::Passage> Path::pass(Instant now, size_t frame_bytes) {
 }
 
 Simulation::Pair Simulation::connect(const QpOptions& options) {
-  const Pair pair{clients_.emplace_back(options, client_flow_),
-                  servers_.emplace_back(options, server_flow_)};
+  const Pair pair{clients_.emplace_back(options, client_host_),
+                  servers_.emplace_back(options, server_host_)};
   pair.client.connect(pair.server);
   pair.server.connect(pair.client);
   return pair;
 }
 
 bool Simulation::run_until(Duration limit, const std::function<bool()>& program) {
-  const Instant end = now_ + limit;
+  const Instant end = sim_time() + limit;
   while (!program()) {
-    Instant next = never;
+    client_host_.step();
+    server_host_.step();
     ++first_in_turn_;
     for (size_t turn = 0; turn < clients_.size(); ++turn) {
       const size_t index = (first_in_turn_ + turn) % clients_.size();
-      step(clients_[index], servers_[index], out);
-      step(servers_[index], clients_[index], back);
-      next = std::min({next, clients_[index].deadline(), servers_[index].deadline()});
+      carry(clients_[index], servers_[index], out);
+      carry(servers_[index], clients_[index], back);
     }
+    Instant next = deadline();
     if (!events_.empty()) next = std::min(next, events_.begin()->first);
     if (next > end) return program();
-    now_ = std::max(next, now_ + 1ns);
-    while (!events_.empty() && events_.begin()->first <= now_) {
+    sim_time() = std::max(next, sim_time() + 1ns);
+    while (!events_.empty() && events_.begin()->first <= sim_time()) {
       events_.extract(events_.begin()).mapped()();
     }
   }
@@ -51,15 +52,14 @@ bool Simulation::run_until(Duration limit, const std::function<bool()>& program)
 }
 
 bool Simulation::windows_are_empty() const {
-  return client_flow_.allowance() == client_flow_.window() &&
-         server_flow_.allowance() == server_flow_.window();
+  const auto is_empty = [](const Flow& flow) { return flow.allowance() == flow.window(); };
+  return is_empty(client_host_.window->flow) && is_empty(server_host_.window->flow);
 }
 
-void Simulation::step(Station& from, Station& to, Path& path) {
+void Simulation::carry(Station& from, Station& to, Path& path) {
   constexpr size_t ethernet_ip_and_udp = 66;
-  from.step(now_);
   for (const Bytes& bytes : from.take_outbox()) {
-    auto passage = path.pass(now_, bytes.size() + ethernet_ip_and_udp);
+    auto passage = path.pass(sim_time(), bytes.size() + ethernet_ip_and_udp);
     if (!passage || dice.chance(path.loss)) continue;
     if (dice.chance(path.reordering)) passage->arrival += dice.up_to(path.longest_detour);
     deliver(to, bytes, *passage, path);
@@ -71,9 +71,8 @@ void Simulation::step(Station& from, Station& to, Path& path) {
 
 void Simulation::deliver(Station& to, const Bytes& bytes, Path::Passage passage, const Path& path) {
   const Duration since_last_look = passage.arrival.time_since_epoch() % path.batching;
-  at(passage.arrival - since_last_look + path.batching, [this, &to, bytes, passage] {
-    to.take(now_, wire::Packet::parse(bytes).value(), passage.marked);
-  });
+  at(passage.arrival - since_last_look + path.batching,
+     [&to, bytes, passage] { to.take(wire::Packet::parse(bytes).value(), passage.marked); });
 }
 
 }  // namespace farwire::roce::simulated

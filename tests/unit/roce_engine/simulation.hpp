@@ -63,11 +63,13 @@ class Simulation {
   explicit Simulation(uint64_t seed, const Path& path = {}) : dice(seed), out(path), back(path) {}
 
   Pair connect(const QpOptions& options);
-  Instant now() const { return now_; }
+  Instant now() const { return sim_time(); }
   void at(Instant when, std::function<void()> action) { events_.emplace(when, std::move(action)); }
   // Calls `program` after each event until it returns true. False if that takes longer than
   // `limit`, or if nothing is left to happen.
   bool run_until(Duration limit, const std::function<bool()>& program);
+  // Of the next timer.
+  Instant deadline() const { return client_host_.deadline(); }
   // Whether no packet is still counted against a window.
   bool windows_are_empty() const;
 
@@ -78,12 +80,11 @@ class Simulation {
  private:
   static constexpr uint32_t max_window = 1024;
 
-  void step(Station& from, Station& to, Path& path);
+  void carry(Station& from, Station& to, Path& path);
   void deliver(Station& to, const Bytes& bytes, Path::Passage passage, const Path& path);
 
-  Instant now_ = Instant{} + 1h;
-  Flow client_flow_{max_window};
-  Flow server_flow_{max_window};
+  Host client_host_{max_window};
+  Host server_host_{max_window};
   std::deque<Station> clients_;
   std::deque<Station> servers_;
   std::multimap<Instant, std::function<void()>> events_;

@@ -1,41 +1,62 @@
 #pragma once
 
 #include "bare_qp.hpp"
-#include "transport/roce/session.hpp"
+#include "transport/roce/endpoint.hpp"
 
 namespace farwire::roce::simulated {
 
+using farwire::simulated::BareQp;
 using farwire::simulated::Bytes;
 using farwire::simulated::Extent;
 using farwire::simulated::QpOptions;
 using farwire::simulated::Request;
+using farwire::simulated::sim_time;
 
-// A QP with a RoCEv2 session. In place of a socket it has an outbox, and time is what its caller
-// says.
-class Station final : public farwire::simulated::BareQp, PacketSink {
+// What the QPs of one process share, in place of a RoceTransport. All hosts have one worker.
+class Host final : Dispatcher::Sockets {
  public:
-  Station(const QpOptions& options, Flow& flow) : BareQp(options), flow_(flow) {}
+  explicit Host(uint32_t max_window) : window(std::make_shared<PeerWindow>(max_window)) {}
+
+  // Ends the batch of packets that its stations have taken, and runs all timers that are due.
+  void step();
+  Instant deadline() const { return device_->worker().next_due(); }
+
+ private:
+  void flush() override {}
+  void read_what_waits() override {}
+  std::string obstacle() override { return {}; }
+
+  std::shared_ptr<core::Device> device_ = BareQp::shared_device();
+
+ public:
+  std::shared_ptr<PeerWindow> window;
+  Dispatcher dispatcher{device_->worker(), *this};
+};
+
+// A QP with a RoCEv2 endpoint, which has an outbox in place of a socket.
+class Station final : public BareQp, PacketSink {
+ public:
+  Station(const QpOptions& options, Host& host) : BareQp(options), host_(host) {}
+  ~Station() override { destroy_objects(); }
+
   // Takes the QP to RTS.
   void connect(const Station& peer);
 
-  // The network's side. Call step() after each batch of inputs, and at deadline().
-  void take(Instant now, const wire::Packet& packet, bool congestion_experienced = false);
-  void step(Instant now);
-  Session& session() { return *session_; }
-  Instant deadline() const { return deadline_; }
+  // The network's side.
+  void take(const wire::Packet& packet, bool congestion_experienced = false);
   // Whole UDP payloads, with zeros for their ICRCs.
   std::vector<Bytes> take_outbox() { return std::exchange(outbox_, {}); }
+
+  Session& session() const { return endpoint().session(); }
 
  private:
   std::span<std::byte> add(const Route& route, const wire::Headers& headers,
                            size_t payload_size) override;
   void take_back() override { outbox_.pop_back(); }
-  void drive(Instant now, Requester& requester);
+  Endpoint& endpoint() const { return static_cast<Endpoint&>(qp().connection()); }
 
-  Flow& flow_;
-  std::optional<Session> session_;
+  Host& host_;
   std::vector<Bytes> outbox_;
-  Instant deadline_ = never;
 };
 
 }  // namespace farwire::roce::simulated

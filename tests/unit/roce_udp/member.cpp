@@ -1,5 +1,7 @@
 #include "member.hpp"
 
+#include "worker/wait.hpp"
+
 #include <fmt/format.h>
 #include <poll.h>
 #include <sys/socket.h>
@@ -66,16 +68,19 @@ class Member::Process final : UdpPort::Handler {
   void run(unsigned slot, int orders) {
     put(orders, join(slot));
     for (Order order{}; port_ && recv(orders, &order, sizeof order, 0) == sizeof order;) {
-      const Lock lock(progress_.engine_lock());
+      const WorkerLock lock(*worker_);
       put(orders, obey(order));
     }
   }
 
  private:
   Outcome join(unsigned slot) {
-    const Lock lock(progress_.engine_lock());
-    auto joined = progress_.open().and_then(
-        [&] { return UdpPort::join(progress_, port, static_cast<host::SlotNumber>(slot), *this); });
+    if (!worker_->start()) abort();
+    UdpPortJoiner joiner(*worker_, port, *this);
+    auto joined = until_settled([&] {
+      const WorkerLock lock(*worker_);
+      return joiner.try_join(static_cast<host::SlotNumber>(slot));
+    });
     Outcome outcome{};
     if (joined) {
       port_ = std::move(*joined);
@@ -135,7 +140,7 @@ class Member::Process final : UdpPort::Handler {
     put(events_, Event{.kind = Event::Kind::path_error, .error = error});
   }
 
-  core::Progress progress_;
+  std::shared_ptr<Worker> worker_ = Worker::create({}).value();
   int events_;
   std::unique_ptr<UdpPort> port_;
   std::vector<std::unique_ptr<UdpPort::ServiceClaim>> claims_;

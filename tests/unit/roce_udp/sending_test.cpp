@@ -4,8 +4,8 @@
 #include <netinet/udp.h>
 #include <poll.h>
 
-#include "base/bytes.hpp"
 #include "support.hpp"
+#include "util/bytes.hpp"
 #include "wire/icrc.hpp"
 
 namespace farwire::roce::test {

@@ -65,7 +65,7 @@ TEST_F(Sharing, SlotsAreTheLowestFree) {
   const auto second = host::Slot::claim();
   EXPECT_EQ(first.value().number, host::SlotNumber{1});
   EXPECT_EQ(second.value().number, host::SlotNumber{2});
-  first->listener = {};
+  *first = {};
   EXPECT_EQ(host::Slot::claim().value().number, host::SlotNumber{1});
 }
 

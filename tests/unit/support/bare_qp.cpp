@@ -2,6 +2,8 @@
 
 #include <stdexcept>
 
+#include "test_device.hpp"
+
 namespace farwire::simulated {
 namespace {
 
@@ -23,35 +25,40 @@ class IdleConnection final : public core::Connection {
   void transmit() override {}
 };
 
-class IdleTransport final : public core::Transport {
-  Result<> start(const host::Slot& /*slot*/) override { return {}; }
+struct GivenTransport final : core::Transport {
   bool reaches(const core::Destination& /*destination*/) const override { return true; }
   Result<std::unique_ptr<core::Connection>> connect(
       core::QueuePair& qp, const core::Destination& /*destination*/) override {
+    if (make) return make(*this);
     return std::make_unique<IdleConnection>(qp, this);
   }
-  Sent send_datagram(core::QueuePair& /*qp*/, core::SendRequest& /*request*/,
-                     bool /*engine_locked*/) override {
-    return Sent::lost;
-  }
-};
 
-// Like any device, it lasts as long as the process.
-core::Device& device() {
-  static core::Device* const device = [] {
-    core::Device* made = must(core::Device::create({.link = Link::infiniband})).release();
-    made->add(*new IdleTransport);
-    return made;
-  }();
-  return *device;
-}
+  std::function<std::unique_ptr<core::Connection>(const core::Transport&)> make;
+} transport;
 
 }  // namespace
+
+Instant& sim_time() {
+  static Instant now;
+  return now;
+}
+
+std::shared_ptr<core::Device> BareQp::shared_device() {
+  static std::weak_ptr<core::Device> current;
+  if (auto known = current.lock()) return known;
+  sim_time() = Instant{} + 1h;
+  const std::shared_ptr made =
+      test::make_device({.link = Link::infiniband}, [] { return sim_time(); });
+  made->add_transport(transport);
+  current = made;
+  return made;
+}
 
 BareQp::BareQp(const QpOptions& options)
     : options_(options),
       memory_(options.memory_bytes),
-      context_(must(core::Context::open(device()))) {
+      device_(shared_device()),
+      context_(must(core::Context::open(*device_))) {
   core::ProtectionDomain& domain = *must(core::ProtectionDomain::create(*context_));
   region_ =
       must(core::MemoryRegion::create(domain, memory_.data(), memory_.size(), 0, every_right));
@@ -65,16 +72,15 @@ BareQp::BareQp(const QpOptions& options)
   qp_ = must(core::QueuePair::create(domain, initial));
 }
 
-BareQp::~BareQp() { context_->destroy_all(); }
-
-void BareQp::bring_up(const BareQp& peer) {
+void BareQp::bring_up(const BareQp& peer, MakeConnection make) {
+  transport.make = std::move(make);
   peer_key_ = peer.key();
   ibv_qp_attr wanted{.path_mtu = options_.mtu,
                      .rq_psn = options_.first_psn,
                      .sq_psn = options_.first_psn,
                      .dest_qp_num = peer.qp_number(),
                      .qp_access_flags = every_right,
-                     .ah_attr = {.dlid = device().identity().lid, .port_num = 1},
+                     .ah_attr = {.dlid = device_->port().lid(), .port_num = 1},
                      .max_rd_atomic = options_.reads_in_flight,
                      .max_dest_rd_atomic = options_.reads_in_flight,
                      .min_rnr_timer = 12,

@@ -1,15 +1,21 @@
 #pragma once
 
 #include <array>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <vector>
 
-#include "core/memory_region.hpp"
-#include "core/queue_pair.hpp"
+#include "core/mr/memory_region.hpp"
+#include "core/qp/queue_pair.hpp"
 
 namespace farwire::simulated {
 
 using Bytes = std::vector<std::byte>;
+
+// What the worker of every BareQp takes for the time. It starts afresh with their device, which
+// lasts as long as any of them.
+Instant& sim_time();
 
 struct QpOptions {
   ibv_qp_type type = IBV_QPT_RC;
@@ -44,7 +50,8 @@ class BareQp {
   static constexpr uint32_t queue_depth = 64;
 
   explicit BareQp(const QpOptions& options);
-  ~BareQp();
+  ~BareQp() { destroy_objects(); }
+  static std::shared_ptr<core::Device> shared_device();
 
   // The program's side. The first byte of the memory has the address 0.
   std::span<std::byte> memory() { return memory_; }
@@ -60,8 +67,11 @@ class BareQp {
   std::optional<ibv_wc> poll();
 
  protected:
-  // To RTS.
-  void bring_up(const BareQp& peer);
+  using MakeConnection = std::function<std::unique_ptr<core::Connection>(const core::Transport&)>;
+  // To RTS. Without a connection of its own, the QP leaves its send queue to the test.
+  void bring_up(const BareQp& peer, MakeConnection make = {});
+  // For a connection that must not outlive the subclass.
+  void destroy_objects() { context_->destroy_all(); }
   core::QueuePair& qp() const { return *qp_; }
 
  private:
@@ -69,6 +79,7 @@ class BareQp {
 
   QpOptions options_;
   Bytes memory_;
+  std::shared_ptr<core::Device> device_;
   std::unique_ptr<core::Context> context_;
   core::MemoryRegion* region_;
   core::CompletionQueue* completions_;

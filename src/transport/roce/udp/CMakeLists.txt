@@ -5,7 +5,7 @@ add_library(farwire_roce_udp STATIC
   packet_sender.cpp
   path_errors.cpp
   port_group.cpp
-  shelf.cpp
+  socket_store.cpp
   sockets.cpp
   udp_port.cpp)
 target_link_libraries(farwire_roce_udp PUBLIC farwire_core farwire_wire)

@@ -9,7 +9,7 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "base/old_headers.hpp"
+#include "util/old_headers.hpp"
 
 namespace farwire::roce {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <string_view>
 
-#include "base/descriptor.hpp"
+#include "util/descriptor.hpp"
 
 namespace farwire::roce {
 

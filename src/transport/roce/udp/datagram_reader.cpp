@@ -6,8 +6,8 @@
 
 #include <algorithm>
 
-#include "base/bytes.hpp"
-#include "base/old_headers.hpp"
+#include "util/bytes.hpp"
+#include "util/old_headers.hpp"
 
 namespace farwire::roce {
 namespace {

@@ -7,8 +7,8 @@
 #include <cstddef>
 #include <span>
 
-#include "base/mapping.hpp"
 #include "transport/roce/packet_sink.hpp"
+#include "util/mapping.hpp"
 
 namespace farwire::roce {
 

@@ -4,20 +4,19 @@
 #include <map>
 #include <vector>
 
-#include "core/observer.hpp"
-#include "core/progress.hpp"
+#include "core/device/observer.hpp"
 #include "host/slot.hpp"
 #include "transport/roce/udp/datagram_reader.hpp"
+#include "worker/worker.hpp"
 
 namespace farwire::roce {
 
 // Keeps the packets that --fault delays or damages, and hands each over when its time has come.
-class DelayLine final : core::Task {
+class DelayLine final : Task {
  public:
   using Deliver = std::function<void(const Datagram& datagram, host::SlotNumber steered_for)>;
 
-  DelayLine(core::Progress& progress, Deliver deliver)
-      : Task(progress), deliver_(std::move(deliver)) {}
+  DelayLine(Worker& worker, Deliver deliver) : Task(worker), deliver_(std::move(deliver)) {}
 
   // False if it is full.
   bool add(const Datagram& datagram, host::SlotNumber steered_for,
@@ -38,7 +37,7 @@ class DelayLine final : core::Task {
     std::vector<std::byte> bytes;
   };
 
-  void run(Instant now) override {
+  void run(Instant now) override REQUIRES(worker_lock) {
     while (!waiting_.empty() && waiting_.begin()->first <= now) {
       Entry entry = std::move(waiting_.extract(waiting_.begin()).mapped());
       entry.datagram.bytes = entry.bytes;

@@ -6,9 +6,8 @@
 #include <algorithm>
 #include <array>
 
-#include "base/bytes.hpp"
-#include "core/acceptor.hpp"
-#include "transport/roce/udp/retry.hpp"
+#include "util/bytes.hpp"
+#include "worker/acceptor.hpp"
 
 namespace farwire::roce {
 namespace {
@@ -17,12 +16,12 @@ namespace {
 constexpr int backlog = 1024;
 
 // A message is this, and then the packet.
-struct Cover {
+struct Envelope {
   Route route;
   uint16_t identification;
 };
 // The largest path MTU, and room for any headers.
-constexpr size_t largest_message = sizeof(Cover) + 4096 + 128;
+constexpr size_t largest_message = sizeof(Envelope) + 4096 + 128;
 
 class Name {
  public:
@@ -44,12 +43,12 @@ class Name {
   fmt::memory_buffer text_;  // It holds this much without allocating.
 };
 
-void post(const host::LocalSocket& connection, const Letter& letter) {
+void post(const host::LocalSocket& connection, const ForwardedPacket& forwarded) {
   std::array<std::byte, largest_message> message;
-  if (sizeof(Cover) + letter.bytes.size() > message.size()) return;
-  store(message.data(), Cover{letter.route, letter.identification});
-  copy_payload(&message[sizeof(Cover)], letter.bytes.data(), letter.bytes.size());
-  connection.send(std::span(message).first(sizeof(Cover) + letter.bytes.size()));
+  if (sizeof(Envelope) + forwarded.bytes.size() > message.size()) return;
+  store(message.data(), Envelope{forwarded.route, forwarded.identification});
+  copy_payload(&message[sizeof(Envelope)], forwarded.bytes.data(), forwarded.bytes.size());
+  connection.send(std::span(message).first(sizeof(Envelope) + forwarded.bytes.size()));
 }
 
 // After try_connect() has failed: whether a recipient may exist all the same.
@@ -62,18 +61,18 @@ pid_t mailbox_owner(uint16_t port, host::SlotNumber slot) {
   return connection ? connection->peer_pid() : 0;
 }
 
-bool Courier::send_to_slot(host::SlotNumber slot, const Letter& letter) {
+bool Forwarder::send_to_slot(host::SlotNumber slot, const ForwardedPacket& forwarded) {
   if (!connection_ || connected_slot_ != slot) {
     connection_ = host::LocalSocket::try_connect(Name(port_, slot).text());
     if (!connection_) return may_exist();
     connected_slot_ = slot;
   }
-  post(*connection_, letter);
+  post(*connection_, forwarded);
   return true;
 }
 
-bool Courier::send_to_service(uint64_t service_id, const Letter& letter) const {
-  const host::IpAddress& address = letter.route.destination;
+bool Forwarder::send_to_service(uint64_t service_id, const ForwardedPacket& forwarded) const {
+  const host::IpAddress& address = forwarded.route.destination;
   // The IPv6 wildcard may stand for IPv4 too. If it does not, its owner refuses the request.
   const std::array candidates{address, host::IpAddress::wildcard(address.is_ipv4()),
                               host::IpAddress::wildcard(false)};
@@ -81,7 +80,7 @@ bool Courier::send_to_service(uint64_t service_id, const Letter& letter) const {
     const auto connection =
         host::LocalSocket::try_connect(Name(port_, service_id, candidate).text());
     if (!connection) return may_exist();
-    post(*connection, letter);
+    post(*connection, forwarded);
     return true;
   });
 }
@@ -90,34 +89,34 @@ class Mailbox::Listener final : public UdpPort::ServiceClaim {
  public:
   Listener(Mailbox& mailbox, Descriptor socket)
       : socket_(std::move(socket)),
-        acceptor_(mailbox.progress_, socket_.get(), [&mailbox](host::LocalSocket connection) {
-          mailbox.take(std::move(connection));
-        }) {}
+        acceptor_(mailbox.worker_, socket_.get(),
+                  [&mailbox](host::LocalSocket connection)
+                      REQUIRES(worker_lock) { mailbox.take(std::move(connection)); }) {}
 
-  Result<> start() { return acceptor_.start(); }
+  Result<> start() REQUIRES(worker_lock) { return acceptor_.start(); }
 
  private:
   Descriptor socket_;
-  core::Acceptor acceptor_;
+  Acceptor acceptor_;
 };
 
-class Mailbox::Delivery final : public core::Watcher {
+class Mailbox::Delivery final : public Watcher {
  public:
   Delivery(Mailbox& mailbox, host::LocalSocket connection)
       : mailbox_(mailbox), connection_(std::move(connection)) {}
-  ~Delivery() override { mailbox_.progress_.unwatch(connection_.fd()); }
+  ~Delivery() override { mailbox_.worker_.unwatch(connection_.fd()); }
 
   const host::LocalSocket& connection() const { return connection_; }
 
  private:
-  void on_readable() override { mailbox_.read(*this); }
+  void on_readable() override REQUIRES(worker_lock) { mailbox_.read(*this); }
 
   Mailbox& mailbox_;
   host::LocalSocket connection_;
 };
 
-Mailbox::Mailbox(core::Progress& progress, uint16_t port, Handler handler)
-    : progress_(progress), port_(port), handler_(std::move(handler)), buffer_(largest_message) {}
+Mailbox::Mailbox(Worker& worker, uint16_t port, Handler handler)
+    : worker_(worker), port_(port), handler_(std::move(handler)), buffer_(largest_message) {}
 
 Mailbox::~Mailbox() = default;
 
@@ -130,7 +129,7 @@ Result<Mailbox::Claim> Mailbox::claim_service(uint64_t service_id, const host::I
 }
 
 Result<Mailbox::Claim> Mailbox::listen(std::string_view name) {
-  auto socket = outwait_the_dying([&] { return host::listen_locally(name); });
+  auto socket = host::listen_locally(name);
   if (!socket) return pass_on(socket);
   ::listen(socket->get(), backlog);
   auto listener = std::make_unique<Listener>(*this, std::move(*socket));
@@ -141,7 +140,7 @@ Result<Mailbox::Claim> Mailbox::listen(std::string_view name) {
 // It is read later, so that the handler is free to drop the claim by which it came.
 void Mailbox::take(host::LocalSocket connection) {
   Delivery& delivery = deliveries_.emplace_back(*this, std::move(connection));
-  if (!progress_.watch(delivery.connection().fd(), delivery)) deliveries_.pop_back();
+  if (!worker_.watch(delivery.connection().fd(), delivery)) deliveries_.pop_back();
 }
 
 void Mailbox::read(Delivery& delivery) {
@@ -150,10 +149,10 @@ void Mailbox::read(Delivery& delivery) {
   for (;;) {
     const auto message = delivery.connection().receive(buffer_);
     if (message.status == Status::would_block) return;
-    if (message.status == Status::closed || message.size < sizeof(Cover)) break;
-    const auto cover = load<Cover>(buffer_.data());
-    handler_({cover.route, cover.identification,
-              std::span(buffer_).first(message.size).subspan(sizeof(Cover))});
+    if (message.status == Status::closed || message.size < sizeof(Envelope)) break;
+    const auto envelope = load<Envelope>(buffer_.data());
+    handler_({envelope.route, envelope.identification,
+              std::span(buffer_).first(message.size).subspan(sizeof(Envelope))});
   }
   deliveries_.remove_if([&](const Delivery& other) { return &other == &delivery; });
 }

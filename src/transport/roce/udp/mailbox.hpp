@@ -8,9 +8,9 @@
 #include <span>
 #include <vector>
 
-#include "core/progress.hpp"
 #include "host/local_socket.hpp"
 #include "transport/roce/udp/udp_port.hpp"
+#include "worker/worker.hpp"
 
 // Carries a packet from the member that read it to the member that it is for.
 //
@@ -20,7 +20,7 @@
 namespace farwire::roce {
 
 // A packet whose ICRC has been checked.
-struct Letter {
+struct ForwardedPacket {
   Route route;
   uint16_t identification;
   std::span<const std::byte> bytes;
@@ -31,12 +31,12 @@ pid_t mailbox_owner(uint16_t port, host::SlotNumber slot);
 
 // The sending side. It never blocks or allocates, and is no cancellation point. Each call says
 // whether there is such a recipient; if that has no room, the packet is lost.
-class Courier {
+class Forwarder {
  public:
-  explicit Courier(uint16_t port) : port_(port) {}
+  explicit Forwarder(uint16_t port) : port_(port) {}
 
-  bool send_to_slot(host::SlotNumber slot, const Letter& letter);
-  bool send_to_service(uint64_t service_id, const Letter& letter) const;
+  bool send_to_slot(host::SlotNumber slot, const ForwardedPacket& forwarded);
+  bool send_to_service(uint64_t service_id, const ForwardedPacket& forwarded) const;
   // Until this, packets for one slot share a connection.
   void end_of_batch() { connection_.reset(); }
 
@@ -49,25 +49,26 @@ class Courier {
 // The receiving side.
 class Mailbox {
  public:
-  using Handler = std::function<void(const Letter&)>;
+  using Handler = std::function<void(const ForwardedPacket&)>;
   using Claim = std::unique_ptr<UdpPort::ServiceClaim>;
 
-  Mailbox(core::Progress& progress, uint16_t port, Handler handler);
+  Mailbox(Worker& worker, uint16_t port, Handler handler);
   ~Mailbox();
 
-  // Letters come for as long as the claim is kept, which must not be longer than the mailbox.
-  Result<Claim> claim_slot(host::SlotNumber slot);
-  Result<Claim> claim_service(uint64_t service_id, const host::IpAddress& address);
+  // Packets come for as long as the claim is kept, which must not be longer than the mailbox.
+  Result<Claim> claim_slot(host::SlotNumber slot) REQUIRES(worker_lock);
+  Result<Claim> claim_service(uint64_t service_id, const host::IpAddress& address)
+      REQUIRES(worker_lock);
 
  private:
   class Listener;
   class Delivery;
 
-  Result<Claim> listen(std::string_view name);
-  void take(host::LocalSocket connection);
+  Result<Claim> listen(std::string_view name) REQUIRES(worker_lock);
+  void take(host::LocalSocket connection) REQUIRES(worker_lock);
   void read(Delivery& delivery);
 
-  core::Progress& progress_;
+  Worker& worker_;
   uint16_t port_;
   Handler handler_;
   std::list<Delivery> deliveries_;

@@ -6,9 +6,9 @@
 
 #include <utility>
 
-#include "base/bytes.hpp"
-#include "base/old_headers.hpp"
-#include "base/sanitizer.hpp"
+#include "util/bytes.hpp"
+#include "util/old_headers.hpp"
+#include "util/sanitizer.hpp"
 #include "wire/icrc.hpp"
 
 namespace farwire::roce {

@@ -8,10 +8,10 @@
 #include <cstddef>
 #include <span>
 
-#include "base/mapping.hpp"
 #include "transport/roce/packet_sink.hpp"
 #include "transport/roce/udp/path_errors.hpp"
 #include "transport/roce/udp/sockets.hpp"
+#include "util/mapping.hpp"
 
 namespace farwire::roce {
 
@@ -19,12 +19,12 @@ namespace farwire::roce {
 // open() it neither allocates nor is a cancellation point.
 class PacketSender final : public PacketSink {
  public:
-  PacketSender(core::Progress& progress, UdpPort::Handler& handler, UdpPort& owner, uint16_t port,
+  PacketSender(Worker& worker, UdpPort::Handler& handler, UdpPort& owner, uint16_t port,
                core::Observer* observer)
-      : port_(port), observer_(observer), errors_(progress, handler, owner) {}
+      : port_(port), observer_(observer), errors_(worker, handler, owner) {}
 
   // If the host lacks the family this succeeds, and every packet draws an error.
-  Result<> open(Family family);
+  Result<> open(Family family) REQUIRES(worker_lock);
 
   std::span<std::byte> add(const Route& route, const wire::Headers& headers,
                            size_t payload_size) override;
@@ -34,7 +34,7 @@ class PacketSender final : public PacketSink {
   }
   void stop_looping_multicast() const { socket_.stop_looping_multicast(); }
   // An error that wakes nobody is noticed by the next send, which it makes fail.
-  Result<> let_errors_wake(bool waking) { return errors_.set_waking(waking); }
+  Result<> let_errors_wake(bool waking) REQUIRES(worker_lock) { return errors_.set_waking(waking); }
   void look_for_errors() { errors_.look_soon(); }
 
  private:

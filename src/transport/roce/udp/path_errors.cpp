@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/bytes.hpp"
 #include "transport/roce/udp/sockets.hpp"
+#include "util/bytes.hpp"
 
 namespace farwire::roce {
 namespace {
@@ -31,8 +31,8 @@ Result<> PathErrors::watch(int socket) {
 Result<> PathErrors::set_waking(bool waking) {
   if (socket_ < 0 || waking == is_waking_) return {};
   if (!waking) {
-    progress_.unwatch(socket_);
-  } else if (auto watched = progress_.watch(socket_, *this); !watched) {
+    worker_.unwatch(socket_);
+  } else if (auto watched = worker_.watch(socket_, *this); !watched) {
     return watched;
   }
   is_waking_ = waking;

@@ -9,10 +9,10 @@
 #include <array>
 #include <initializer_list>
 
-#include "base/bytes.hpp"
-#include "base/old_headers.hpp"
 #include "host/ip_address.hpp"
 #include "host/slot.hpp"
+#include "util/bytes.hpp"
+#include "util/old_headers.hpp"
 
 namespace farwire::roce {
 namespace {
@@ -46,7 +46,10 @@ int get(const Descriptor& socket, int name) {
 }
 
 bool attach(const Descriptor& socket, int name, std::span<sock_filter> code) {
-  const sock_fprog program{static_cast<uint16_t>(code.size()), code.data()};
+  sock_fprog program;
+  std::memset(&program, 0, sizeof program);  // Valgrind checks its padding too.
+  program.len = static_cast<uint16_t>(code.size());
+  program.filter = code.data();
   return setsockopt(socket.get(), SOL_SOCKET, name, &program, sizeof program) == 0;
 }
 
@@ -125,7 +128,7 @@ Result<> bind_first(const Descriptor& socket, uint16_t port) {
   }};
   // A socket that has a program before it is bound cannot slip into a group that exists.
   if (!attach(socket, SO_ATTACH_REUSEPORT_CBPF, steering)) {
-    return fail_errno("cannot steer the packets of a UDP port");
+    return fail_errno("cannot steer the packets of a UDP port; use --wire iwarp or shm");
   }
   return bind_next(socket, port);
 }

@@ -4,10 +4,10 @@
 #include <cstdint>
 #include <span>
 
-#include "base/descriptor.hpp"
-#include "base/error.hpp"
 #include "host/ip_address.hpp"
 #include "transport/roce/packet_sink.hpp"
+#include "util/descriptor.hpp"
+#include "util/error.hpp"
 
 // The kinds of UDP socket, and their options.
 namespace farwire::roce {

@@ -4,19 +4,20 @@
 #include <functional>
 #include <map>
 
-#include "base/cancellation.hpp"
-#include "base/log.hpp"
-#include "base/sanitizer.hpp"
-#include "core/acceptor.hpp"
-#include "core/groups.hpp"
+#include "core/device/groups.hpp"
 #include "transport/roce/udp/datagram_reader.hpp"
 #include "transport/roce/udp/delay_line.hpp"
 #include "transport/roce/udp/mailbox.hpp"
 #include "transport/roce/udp/packet_sender.hpp"
 #include "transport/roce/udp/port_group.hpp"
 #include "transport/roce/udp/waiting_room.hpp"
+#include "util/cancellation.hpp"
+#include "util/log.hpp"
+#include "util/sanitizer.hpp"
 #include "wire/cm_message.hpp"
 #include "wire/icrc.hpp"
+#include "worker/acceptor.hpp"
+#include "worker/wait.hpp"
 
 namespace farwire::roce {
 namespace {
@@ -36,27 +37,27 @@ std::optional<uint64_t> requested_service(const wire::CmMessage& message) {
 }
 
 // Calls a function while a socket is readable.
-class Watch final : core::Watcher {
+class Watch final : Watcher {
  public:
-  Watch(core::Progress& progress, const Descriptor& socket, std::function<void()> action)
-      : progress_(progress), socket_(socket.get()), action_(std::move(action)) {}
+  Watch(Worker& worker, const Descriptor& socket, std::function<void()> action)
+      : worker_(worker), socket_(socket.get()), action_(std::move(action)) {}
   ~Watch() override { stop(); }
 
-  Result<> start() {
+  Result<> start() REQUIRES(worker_lock) {
     if (started_) return {};
-    auto watched = progress_.watch(socket_, *this);
+    auto watched = worker_.watch(socket_, *this);
     started_ = watched.has_value();
     return watched;
   }
   bool is_started() const { return started_; }
-  void stop() {
-    if (std::exchange(started_, false)) progress_.unwatch(socket_);
+  void stop() REQUIRES(worker_lock) {
+    if (std::exchange(started_, false)) worker_.unwatch(socket_);
   }
 
  private:
-  void on_readable() override { action_(); }
+  void on_readable() override REQUIRES(worker_lock) { action_(); }
 
-  core::Progress& progress_;
+  Worker& worker_;
   int socket_;
   std::function<void()> action_;
   bool started_ = false;
@@ -64,10 +65,9 @@ class Watch final : core::Watcher {
 
 // One multicast group on one interface.
 struct Subscription {
-  Subscription(core::Progress& progress, Descriptor opened,
-               std::function<void(DatagramReader&)> read)
+  Subscription(Worker& worker, Descriptor opened, std::function<void(DatagramReader&)> read)
       : socket(std::move(opened)),
-        watch(progress, socket, [this, read = std::move(read)] { read(reader); }) {}
+        watch(worker, socket, [this, read = std::move(read)] { read(reader); }) {}
 
   Descriptor socket;
   DatagramReader reader;
@@ -76,27 +76,33 @@ struct Subscription {
 
 class SharedPort final : public UdpPort {
  public:
-  SharedPort(core::Progress& progress, uint16_t port, host::SlotNumber slot, Handler& handler,
+  SharedPort(Worker& worker, uint16_t port, host::SlotNumber slot, Handler& handler,
              core::Observer* observer, PortGroup group)
-      : progress_(progress),
+      : worker_(worker),
         port_(port),
         slot_(slot),
         handler_(handler),
         observer_(observer),
         group_(std::move(group)),
-        ipv4_(progress, handler, *this, port, observer),
-        ipv6_(progress, handler, *this, port, observer),
-        courier_(port),
-        waiting_room_(progress, courier_, [this](const Letter& letter) { on_letter(letter); }),
-        mailbox_(progress, port, [this](const Letter& letter) { on_letter(letter); }),
-        door_(progress, group_.door.get(),
-              [this](const host::LocalSocket& newcomer) { group_.admit(newcomer); }),
-        own_watch_(progress, group_.own, [this] { poll(); }),
-        common_watch_(progress, group_.common, [this] { read(common_reader_); }),
-        delay_line_(progress, [this](const Datagram& datagram, host::SlotNumber steered_for) {
-          dispatch(datagram, datagram.bytes, steered_for);
-          end_batch();
-        }) {}
+        ipv4_(worker, handler, *this, port, observer),
+        ipv6_(worker, handler, *this, port, observer),
+        forwarder_(port),
+        waiting_room_(worker, forwarder_,
+                      [this](const ForwardedPacket& forwarded)
+                          REQUIRES(worker_lock) { on_forwarded(forwarded); }),
+        mailbox_(worker, port,
+                 [this](const ForwardedPacket& forwarded)
+                     REQUIRES(worker_lock) { on_forwarded(forwarded); }),
+        admission_(worker, group_.admission.get(),
+                   [this](const host::LocalSocket& newcomer) { group_.admit(newcomer); }),
+        own_watch_(worker, group_.own, [this]() REQUIRES(worker_lock) { poll(); }),
+        common_watch_(worker, group_.common,
+                      [this]() REQUIRES(worker_lock) { read(common_reader_); }),
+        delay_line_(worker, [this](const Datagram& datagram, host::SlotNumber steered_for)
+                                REQUIRES(worker_lock) {
+                                  dispatch(datagram, datagram.bytes, steered_for);
+                                  end_batch();
+                                }) {}
 
   Result<> open() {
     receive_buffer_bytes_ = adopt(group_.own);
@@ -104,13 +110,13 @@ class SharedPort final : public UdpPort {
         .open(group_.own.get(), DatagramReader::largest_batch)
         // One at a time, so that a member that is stopped sits on one CM message at most.
         .and_then([&] { return common_reader_.open(group_.common.get(), 1); })
-        .and_then([&] { return ipv4_.open(Family::ipv4); })
-        .and_then([&] { return ipv6_.open(Family::ipv6); })
-        .and_then([&] { return mailbox_.claim_slot(slot_); })
+        .and_then([&]() REQUIRES(worker_lock) { return ipv4_.open(Family::ipv4); })
+        .and_then([&]() REQUIRES(worker_lock) { return ipv6_.open(Family::ipv6); })
+        .and_then([&]() REQUIRES(worker_lock) { return mailbox_.claim_slot(slot_); })
         .map([&](Mailbox::Claim claim) { slot_claim_ = std::move(claim); })
-        .and_then([&] { return door_.start(); })
-        .and_then([&] { return own_watch_.start(); })
-        .and_then([&] { return common_watch_.start(); });
+        .and_then([&]() REQUIRES(worker_lock) { return admission_.start(); })
+        .and_then([&]() REQUIRES(worker_lock) { return own_watch_.start(); })
+        .and_then([&]() REQUIRES(worker_lock) { return common_watch_.start(); });
   }
 
   std::span<std::byte> add(const Route& route, const wire::Headers& headers,
@@ -124,7 +130,7 @@ class SharedPort final : public UdpPort {
     ipv6_.flush();
   }
 
-  bool poll() override {
+  bool poll() override REQUIRES(worker_lock) {
     // A poll from within the handler would overwrite the batch that it is being given.
     if (polling_) return false;
     const std::unique_ptr<bool, void (*)(bool*)> reset(&polling_,
@@ -140,15 +146,17 @@ class SharedPort final : public UdpPort {
     return read(own_reader_);
   }
 
-  void set_waking(bool waking) override {
+  void set_waking(bool waking) override REQUIRES(worker_lock) {
     if (!waking) return own_watch_.stop();
     unwatched_polls_ = 0;
-    const auto started = own_watch_.start().and_then([&] { return let_errors_wake(true); });
+    const auto started =
+        own_watch_.start().and_then([&]() REQUIRES(worker_lock) { return let_errors_wake(true); });
     if (!started) warn("{}, so RoCEv2 packets may have to wait", started.error().cause);
   }
 
   Result<std::unique_ptr<ServiceClaim>> claim_service(uint64_t service_id,
-                                                      const host::IpAddress& address) override {
+                                                      const host::IpAddress& address) override
+      REQUIRES(worker_lock) {
     return mailbox_.claim_service(service_id, address);
   }
 
@@ -157,9 +165,10 @@ class SharedPort final : public UdpPort {
     auto socket = make_multicast_socket(group, interface_index, port_);
     if (!socket) return pass_on(socket);
     auto made = std::make_unique<Subscription>(
-        progress_, std::move(*socket), [this](DatagramReader& reader) { read_multicast(reader); });
+        worker_, std::move(*socket),
+        [this](DatagramReader& reader) REQUIRES(worker_lock) { read_multicast(reader); });
     return made->reader.open(made->socket.get(), DatagramReader::largest_batch)
-        .and_then([&] { return made->watch.start(); })
+        .and_then([&]() REQUIRES(worker_lock) { return made->watch.start(); })
         .map([&] {
           subscriptions_[{group, interface_index}] = std::move(made);
         });
@@ -175,11 +184,12 @@ class SharedPort final : public UdpPort {
   size_t receive_buffer_bytes() const override { return receive_buffer_bytes_; }
 
  private:
-  Result<> let_errors_wake(bool waking) {
-    return ipv4_.let_errors_wake(waking).and_then([&] { return ipv6_.let_errors_wake(waking); });
+  Result<> let_errors_wake(bool waking) REQUIRES(worker_lock) {
+    return ipv4_.let_errors_wake(waking).and_then(
+        [&]() REQUIRES(worker_lock) { return ipv6_.let_errors_wake(waking); });
   }
 
-  bool read(DatagramReader& reader) {
+  bool read(DatagramReader& reader) REQUIRES(worker_lock) {
     const size_t count = reader.read();
     if (count == 0) return false;
     for (size_t index = 0; index < count; ++index) split(reader.datagram(index));
@@ -187,14 +197,14 @@ class SharedPort final : public UdpPort {
     return true;
   }
 
-  void end_batch() {
-    courier_.end_of_batch();
+  void end_batch() REQUIRES(worker_lock) {
+    forwarder_.end_of_batch();
     handler_.end_of_batch();
     flush();
   }
 
   // Each member has a copy of its own, so nothing is forwarded.
-  void read_multicast(DatagramReader& reader) {
+  void read_multicast(DatagramReader& reader) REQUIRES(worker_lock) {
     const size_t count = reader.read();
     for (size_t index = 0; index < count; ++index) {
       const Datagram datagram = reader.datagram(index);
@@ -209,7 +219,7 @@ class SharedPort final : public UdpPort {
     flush();
   }
 
-  void split(const Datagram& datagram) {
+  void split(const Datagram& datagram) REQUIRES(worker_lock) {
     // Before Linux 4.20 every IPv6 socket gets a copy of what any other has joined.
     if (datagram.route.destination.is_multicast()) return;
     const host::SlotNumber steered_for = host::slot_of(destination_qp_of(datagram.bytes));
@@ -226,7 +236,7 @@ class SharedPort final : public UdpPort {
   }
 
   [[gnu::noinline]] void dispatch_by_fate(Datagram datagram, std::span<const std::byte> bytes,
-                                          host::SlotNumber steered_for) {
+                                          host::SlotNumber steered_for) REQUIRES(worker_lock) {
     const core::Observer::Fate fate = observer_->fate_of_packet(bytes.size());
     datagram.bytes = bytes;
     if (fate.copies == 0) handler_.on_dropped(host::Drop::injected);
@@ -257,7 +267,7 @@ class SharedPort final : public UdpPort {
   }
 
   void dispatch(const Datagram& datagram, std::span<const std::byte> bytes,
-                host::SlotNumber steered_for) {
+                host::SlotNumber steered_for) REQUIRES(worker_lock) {
     const auto received = check(datagram, bytes);
     if (!received) [[unlikely]] {
       handler_.on_dropped(host::Drop::corrupt);
@@ -273,31 +283,33 @@ class SharedPort final : public UdpPort {
   }
 
   // False if the packet is ours after all, or nobody's.
-  bool forward(const wire::Packet& packet, const Letter& letter, host::SlotNumber steered_for) {
+  bool forward(const wire::Packet& packet, const ForwardedPacket& forwarded,
+               host::SlotNumber steered_for) {
     if (packet.headers.destination_qp != wire::management_qp) {
       // If the kernel has looked for this slot and chosen us, then the slot has no socket.
       const host::SlotNumber owner = host::slot_of(packet.headers.destination_qp);
-      return owner != steered_for && courier_.send_to_slot(owner, letter);
+      return owner != steered_for && forwarder_.send_to_slot(owner, forwarded);
     }
     const auto message = wire::CmMessage::parse(packet.payload);
     if (!message) return false;
     if (const auto service = requested_service(*message)) {
-      return courier_.send_to_service(*service, letter) || waiting_room_.admit(*service, letter);
+      return forwarder_.send_to_service(*service, forwarded) ||
+             waiting_room_.admit(*service, forwarded);
     }
     const host::SlotNumber owner = owner_of(message->to);
-    return owner != slot_ && courier_.send_to_slot(owner, letter);
+    return owner != slot_ && forwarder_.send_to_slot(owner, forwarded);
   }
 
-  void on_letter(const Letter& letter) {
-    const auto packet = wire::Packet::parse(letter.bytes);
+  void on_forwarded(const ForwardedPacket& forwarded) REQUIRES(worker_lock) {
+    const auto packet = wire::Packet::parse(forwarded.bytes);
     if (!packet) return;
-    handler_.on_packet(
-        {letter.route, letter.identification, static_cast<uint16_t>(letter.bytes.size()), *packet});
+    handler_.on_packet({forwarded.route, forwarded.identification,
+                        static_cast<uint16_t>(forwarded.bytes.size()), *packet});
     handler_.end_of_batch();
     flush();
   }
 
-  core::Progress& progress_;
+  Worker& worker_;
   uint16_t port_;
   host::SlotNumber slot_;
   Handler& handler_;
@@ -311,11 +323,11 @@ class SharedPort final : public UdpPort {
   PacketSender ipv4_;
   PacketSender ipv6_;
   PacketSender* last_sender_ = nullptr;
-  Courier courier_;
+  Forwarder forwarder_;
   WaitingRoom waiting_room_;
   Mailbox mailbox_;
   Mailbox::Claim slot_claim_;
-  core::Acceptor door_;
+  Acceptor admission_;
   Watch own_watch_;
   Watch common_watch_;
   DelayLine delay_line_;
@@ -324,18 +336,33 @@ class SharedPort final : public UdpPort {
 
 }  // namespace
 
-Result<std::unique_ptr<UdpPort>> UdpPort::join(core::Progress& progress, uint16_t port,
-                                               host::SlotNumber slot, Handler& handler,
-                                               core::Observer* observer) {
-  const NoCancellation no_cancellation;
-  // Newcomers and other members' CM messages depend on every member's thread.
-  if (auto started = progress.start(); !started) return pass_on(started);
-  auto group = PortGroup::join(port, slot);
+Result<std::unique_ptr<UdpPort>> UdpPortJoiner::take_step(host::SlotNumber slot, Instant now) {
+  auto group = application_.try_join(port_, slot, now);
   if (!group) return pass_on(group);
   auto shared =
-      std::make_unique<SharedPort>(progress, port, slot, handler, observer, std::move(*group));
+      std::make_unique<SharedPort>(worker_, port_, slot, handler_, observer_, std::move(*group));
   if (auto opened = shared->open(); !opened) return pass_on(opened);
   return shared;
+}
+
+Result<std::unique_ptr<UdpPort>> UdpPortJoiner::try_join(host::SlotNumber slot) {
+  constexpr Duration patience_with_members = 5s;
+  const NoCancellation no_cancellation;
+  const Instant now = Clock::now();
+  if (now - std::exchange(last_step_, now) > patience_with_members) wait_.reset();
+  auto port = take_step(slot, now);
+  const Duration waited = wait_.waited(now);
+  const bool is_taken = !port && port.error().code == EADDRINUSE;
+  if (is_taken && !is_holder_alive_ && waited < host::time_to_die) return not_yet();
+  if (is_not_yet(port) && waited < patience_with_members) return port;
+
+  is_holder_alive_ = is_taken;
+  wait_.reset();
+  if (!is_not_yet(port)) return port;
+  return fail(ETIMEDOUT,
+              "all processes that hold UDP port {} are stopped; let one continue, or give all "
+              "hosts another port with --udp-port",
+              port_);
 }
 
 }  // namespace farwire::roce

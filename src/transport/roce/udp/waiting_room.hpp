@@ -4,25 +4,25 @@
 #include <list>
 #include <vector>
 
-#include "core/progress.hpp"
 #include "transport/roce/udp/mailbox.hpp"
+#include "worker/worker.hpp"
 
 namespace farwire::roce {
 
 // Keeps CM requests that have no listener for a moment. Some programs tell their peer to connect
 // and only then listen, and Linux's CM takes the first refusal as final.
-class WaitingRoom final : core::Task {
+class WaitingRoom final : Task {
  public:
-  WaitingRoom(core::Progress& progress, const Courier& courier,
-              std::function<void(const Letter&)> on_unclaimed)
-      : Task(progress), courier_(courier), on_unclaimed_(std::move(on_unclaimed)) {}
+  WaitingRoom(Worker& worker, const Forwarder& forwarder,
+              std::function<void(const ForwardedPacket&)> on_unclaimed)
+      : Task(worker), forwarder_(forwarder), on_unclaimed_(std::move(on_unclaimed)) {}
 
   // False if the room is full.
-  bool admit(uint64_t service_id, const Letter& letter) {
+  bool admit(uint64_t service_id, const ForwardedPacket& forwarded) {
     if (waiting_.size() >= capacity) return false;
     const Instant now = Clock::now();
-    waiting_.push_back({service_id, now + patience, letter.route, letter.identification,
-                        std::vector(letter.bytes.begin(), letter.bytes.end())});
+    waiting_.push_back({service_id, now + patience, forwarded.route, forwarded.identification,
+                        std::vector(forwarded.bytes.begin(), forwarded.bytes.end())});
     schedule(now + between_tries);
     return true;
   }
@@ -40,19 +40,19 @@ class WaitingRoom final : core::Task {
     std::vector<std::byte> bytes;
   };
 
-  void run(Instant now) override {
+  void run(Instant now) override REQUIRES(worker_lock) {
     waiting_.remove_if([&](const Request& request) {
-      const Letter letter{request.route, request.identification, request.bytes};
-      if (courier_.send_to_service(request.service_id, letter)) return true;
+      const ForwardedPacket forwarded{request.route, request.identification, request.bytes};
+      if (forwarder_.send_to_service(request.service_id, forwarded)) return true;
       if (now < request.deadline) return false;
-      on_unclaimed_(letter);
+      on_unclaimed_(forwarded);
       return true;
     });
     if (!waiting_.empty()) schedule(now + between_tries);
   }
 
-  const Courier& courier_;
-  std::function<void(const Letter&)> on_unclaimed_;
+  const Forwarder& forwarder_;
+  std::function<void(const ForwardedPacket&)> on_unclaimed_;
   std::list<Request> waiting_;
 };
 

@@ -1,3 +1,0 @@
-add_library(farwire_device STATIC engine.cpp)
-farwire_cold_code(farwire_device)
-target_link_libraries(farwire_device PUBLIC farwire_shm farwire_roce farwire_cm farwire_inspect)

@@ -1,0 +1,9 @@
+#pragma once
+
+namespace farwire::memory {
+
+// As mlockall(2), but it leaves out our shared files. They are large and sparse, and locking would
+// fill them.
+int lock_programs_memory(int flags) noexcept;
+
+}  // namespace farwire::memory

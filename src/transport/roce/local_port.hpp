@@ -1,0 +1,93 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "host/slot.hpp"
+#include "transport/roce/udp/udp_port.hpp"
+#include "worker/acceptor.hpp"
+
+// RoCEv2's packets between the users of one host, who can share neither memory nor the UDP port.
+// They travel on Unix sockets, and are trusted no more than those from the network.
+namespace farwire::roce {
+
+class LocalPort;
+
+// A connection to the device that holds a slot. Packets go only this way; that device has its own
+// link for the way back, so each end knows whom it is sending to.
+class LocalLink final : public PacketSink, Watcher {
+ public:
+  LocalLink(LocalPort& port, host::SlotNumber slot, host::LocalSocket socket)
+      : port_(port), slot_(slot), socket_(std::move(socket)) {}
+  ~LocalLink() override;
+
+  std::span<std::byte> add(const Route& route, const wire::Headers& headers,
+                           size_t payload_size) override;
+  void take_back() override;
+  // Whether packets that have come on `incoming` are from the process that this leads to.
+  bool leads_back_to(const host::LocalSocket& incoming) const {
+    return socket_.has_same_peer_as(incoming);
+  }
+
+ private:
+  friend class LocalPort;
+
+  // Nothing comes this way, so it is the end.
+  void on_readable() override REQUIRES(worker_lock);
+
+  LocalPort& port_;
+  host::SlotNumber slot_;
+  host::LocalSocket socket_;
+};
+
+// Calls need the worker's lock.
+class LocalPort {
+ public:
+  // What a socket takes before it loses packets, by the kernel's default.
+  static constexpr size_t buffer_bytes = size_t{208} << 10;
+
+  class Handler : public UdpPort::Handler {
+   public:
+    virtual void on_link_lost(const LocalLink& link) REQUIRES(worker_lock) = 0;
+  };
+
+  LocalPort(Worker& worker, Descriptor listener, Handler& handler);
+  ~LocalPort();
+  Result<> start() REQUIRES(worker_lock) { return acceptor_.start(); }
+
+  // Whether there is a link to the slot, or its holder has one to us.
+  bool is_linked_to(host::SlotNumber slot) REQUIRES(worker_lock);
+  // The link to a slot, if is_linked_to() holds or its holder is of another user. Else null.
+  std::shared_ptr<LocalLink> link_to(host::SlotNumber slot) REQUIRES(worker_lock);
+  // Sends what has been added. What the socket has no room for is lost.
+  void flush();
+
+ private:
+  friend class LocalLink;
+  class Incoming;
+
+  bool has_called_us(const host::LocalSocket& outgoing);
+  std::shared_ptr<LocalLink> adopt(host::SlotNumber slot, host::LocalSocket socket)
+      REQUIRES(worker_lock);
+  void take(host::LocalSocket socket) REQUIRES(worker_lock);
+  void read(Incoming& incoming) REQUIRES(worker_lock);
+  void deliver(const Incoming& incoming, std::span<const std::byte> message) REQUIRES(worker_lock);
+
+  Worker& worker_;
+  Handler& handler_;
+  Descriptor listener_;
+  Acceptor acceptor_;
+  std::list<Incoming> incoming_;
+
+  std::vector<std::byte> outbox_;  // One message, for `filling_`.
+  size_t filled_ = 0;
+  size_t last_packet_ = 0;
+  const LocalLink* filling_ = nullptr;
+  Route route_{};
+  std::vector<std::byte> inbox_;
+  std::map<host::SlotNumber, std::shared_ptr<LocalLink>> links_;
+};
+
+}  // namespace farwire::roce

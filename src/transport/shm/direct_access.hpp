@@ -1,0 +1,51 @@
+#pragma once
+
+#include <span>
+
+#include "transport/shm/peer_qp.hpp"
+
+namespace farwire::shm {
+
+// Performs a QP's Writes, Reads and atomics in its peer's memory, on the `map` and `copy` tiers.
+class DirectAccess {
+ public:
+  struct Result {
+    enum class Kind : uint8_t {
+      moved,
+      again,  // The owner has cancelled it.
+      by_ring,
+      after_ring,  // It would overtake what is still in the ring, and is too long to follow that.
+      peer_changed,
+      fault,
+      local_fault,
+    };
+    Kind kind;
+    uint32_t size = 0;  // What has moved.
+  };
+
+  DirectAccess(core::QueuePair& qp, Link& link, const PeerQp& peer)
+      : qp_(qp), link_(link), peer_(peer) {}
+
+  // Whether the last region that was used is mapped, so that write_at_once() has a chance.
+  bool has_mapping() const { return view_.memory != nullptr; }
+  // With the ring drained. False if the Write needs the ordinary way.
+  bool write_at_once(std::span<const std::byte> payload, uint64_t iova, uint32_t key);
+  // The next piece of a request, from `offset` on.
+  Result advance(core::SendRequest& request, uint32_t offset, bool is_ring_drained);
+  void forget_view() { view_ = {}; }
+
+ private:
+  using Kind = Result::Kind;
+
+  Result advance_in(memory::Lane& lane, core::SendRequest& request, uint32_t offset,
+                    bool is_ring_drained);
+  Kind move(memory::Lane& lane, core::SendRequest& request, uint32_t offset, const View& view,
+            uint64_t address, uint32_t size);
+
+  core::QueuePair& qp_;
+  Link& link_;
+  const PeerQp& peer_;
+  View view_;
+};
+
+}  // namespace farwire::shm
