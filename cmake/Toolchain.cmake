@@ -11,7 +11,8 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Most of a source's compile time goes to the headers, so the compiler and the linter take each
-# target as one file. Names private to a file must differ within its target.
+# target as one file, unless CMAKE_UNITY_BUILD is off. A file whose private names clash with
+# another's is left out by the property SKIP_UNITY_BUILD_INCLUSION.
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)

@@ -120,7 +120,7 @@ TEST(CmAddress, BindingToTheInterfaceFindsTheDevice) {
 
     int count = 0;
     ibv_context** devices = check(rdma_get_devices(&count));
-    EXPECT_EQ(count, 1);
+    EXPECT_EQ(count, device_count());
     EXPECT_EQ(devices[0], id->verbs);
     rdma_free_devices(devices);
   });
@@ -220,8 +220,9 @@ TEST(CmPort, TwoHostsListenOnTheSameOneAndConnectToEachOther) {
     auto offer = parameters();
     check(rdma_connect(client.id.get(), &offer));
     const Connection server(servers.next_request());
-    server.accept(servers);
+    check(rdma_accept(server.id.get(), &offer));
     clients.expect(RDMA_CM_EVENT_ESTABLISHED);
+    servers.expect(RDMA_CM_EVENT_ESTABLISHED);
     EXPECT_NE(other.host(), self.host());
     EXPECT_EQ(Address::local(server.id.get()).text(), self.text());
     EXPECT_EQ(Address::peer(server.id.get()).host(), other.host());

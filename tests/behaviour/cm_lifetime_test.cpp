@@ -378,6 +378,7 @@ TEST(CmChurn, OneThreadTakesEventsWhileEightConnectAndDestroy) {
 
 TEST(CmDisconnect, WaitsAWhileForAnUnpolledMessage) {
   FARWIRE_ONLY("no rule orders events and completions");
+  SKIP_IF(variable("FARWIRE_POLL_POLICY", "") == "off", "this wait is one of the timing guesses");
   run(server_role([](const Cm& cm, Connection& connection, const Link& link) {
         connection.qp.post_receive({connection.buffer.sge()});
         link.sync();

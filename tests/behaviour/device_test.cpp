@@ -130,7 +130,9 @@ TEST(Device, TwoContextsOfOneProcessReachEachOther) {
 TEST(Discovery, SysfsAndDevShowTheDevice) {
   run([] {
     const auto context = own(open_device());
-    EXPECT_EQ(entries("/sys/class/infiniband"), std::vector{device_name()});
+    const auto names = entries("/sys/class/infiniband");
+    EXPECT_EQ(std::ssize(names), device_count());
+    EXPECT_EQ(std::ranges::count(names, device_name()), 1);
     const auto path = std::string("/dev/infiniband/") + context->device->dev_name;
     struct stat node {};
     check(stat(path.c_str(), &node));

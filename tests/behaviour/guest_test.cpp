@@ -61,13 +61,13 @@ TEST(Guest, LeavesSignalHandlersAndTheMaskAlone) {
   after_traffic([] {}, [&] { EXPECT_EQ(signal_state(), before); });
 }
 
-TEST(Guest, StartsAtMostOneThreadWhichBlocksAllSignals) {
+TEST(Guest, StartsAtMostOneThreadForEachDeviceWhichBlocksAllSignals) {
   SKIP_IF(thread_sanitizer, "ThreadSanitizer has a thread of its own");
   EXPECT_EQ(threads().size(), 1U) << "loading the library started a thread";
   after_traffic([] {},
                 [] {
                   const auto started = added({getpid()}, threads());
-                  EXPECT_LE(started.size(), 1U);
+                  EXPECT_LE(std::ssize(started), device_count());
                   // All but SIGKILL, SIGSTOP and the two that glibc keeps for itself.
                   constexpr uint64_t blockable = 0xffff'fffe'7ffb'feff;
                   for (const int thread : started) {
@@ -502,7 +502,8 @@ TEST(Guest, MlockallLocksTheProgramsMemoryAndNotTheSparseTables) {
         const Pages after(mib);
         EXPECT_EQ(resident_pages(before.bytes()), mib / system_page);
         EXPECT_EQ(resident_pages(after.bytes()), mib / system_page);
-        EXPECT_LT(resident_bytes() - resident, 32 * mib);
+        EXPECT_LT(resident_bytes() - resident, (16 + 8 * device_count()) * mib)
+            << "a thread's stack has 8 MiB";
         use_region(a);
       },
       offer_buffer);

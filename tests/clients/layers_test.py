@@ -7,7 +7,7 @@ from pathlib import Path
 
 CHECK = Path(__file__).resolve().parents[2] / "scripts/check-layers"
 HEADERS = (
-    "src/base/a.hpp",
+    "src/util/a.hpp",
     "src/core/a.hpp",
     "src/transport/shm/a.hpp",
     "src/transport/roce/a.hpp",
@@ -28,11 +28,12 @@ def check(source, header):
 class Layers(unittest.TestCase):
     def test_what_the_rules_allow_passes(self):
         for source, header in (
-            ("src/core/b.cpp", '"base/a.hpp"'),
+            ("src/core/b.cpp", '"util/a.hpp"'),
             ("src/memory/pages/b.cpp", '"memory/a.hpp"'),
-            ("src/device/b.cpp", '"transport/roce/a.hpp"'),
+            ("src/runtime/b.cpp", '"transport/roce/a.hpp"'),
             ("src/api/b.cpp", "<infiniband/verbs.h>"),
             ("src/api/b.cpp", '"a.hpp"'),
+            ("src/api/b.cpp", '"util/a.hpp"'),
             ("src/nfs/b.cpp", "<farwire/a.hpp>"),
         ):
             with self.subTest(source=source, header=header):
@@ -40,12 +41,12 @@ class Layers(unittest.TestCase):
 
     def test_a_violation_is_named_with_its_rule(self):
         for source, header, rule in (
-            ("src/base/b.cpp", '"core/a.hpp"', "core comes after base"),
-            ("src/base/b.cpp", "<core/a.hpp>", "core comes after base"),
-            ("src/base/b.cpp", '"../core/a.hpp"', "core comes after base"),
+            ("src/util/b.cpp", '"core/a.hpp"', "core comes after util"),
+            ("src/util/b.cpp", "<core/a.hpp>", "core comes after util"),
+            ("src/util/b.cpp", '"../core/a.hpp"', "core comes after util"),
             ("src/core/b.cpp", "<farwire/a.hpp>", "api comes after core"),
             ("src/transport/shm/b.cpp", '"transport/roce/a.hpp"', "no transport knows another"),
-            ("src/api/b.cpp", '"base/a.hpp"', "public verbs and rdma_cm only"),
+            ("src/api/b.cpp", '"core/a.hpp"', "public verbs and rdma_cm only"),
             ("include/farwire/b.hpp", '"api/a.hpp"', "public headers only"),
             ("src/nfs/b.cpp", '"api/a.hpp"', "the C++ API only"),
             ("src/nfs/b.cpp", "<rdma/rdma_cma.h>", "the C++ API only"),

@@ -11,6 +11,8 @@
 #include <system_error>
 
 #include "host/descriptor_limit.hpp"
+#include "util/old_headers.hpp"
+#include "util/random.hpp"
 
 namespace farwire::iwarp {
 namespace {
@@ -37,6 +39,14 @@ SocketAddress address_by(decltype(getsockname) query, int fd) {
   return SocketAddress::from(address).value_or(SocketAddress{});
 }
 
+// Linux looks for a free port among all the odd ones first, which takes milliseconds once 14,000
+// are in use. So it is asked to look among a few of its usual range.
+uint32_t some_ports() {
+  constexpr uint32_t count = 64;
+  const auto first = static_cast<uint32_t>(32'768 + random_bits() % 441 * count);
+  return (first + count - 1) << 16 | first;
+}
+
 Failure failure_about(const char* action, const SocketAddress& address) {
   const int code = errno;
   const std::string text = fmt::format("{} {}", action, address.text());
@@ -59,10 +69,12 @@ Result<TcpSocket> TcpSocket::try_bind(const SocketAddress& address, bool ipv6_on
   if (address.family == AF_INET6) bound.set(SOL_IPV6, IPV6_V6ONLY, ipv6_only ? 1 : 0);
   if (reuse) bound.set(SOL_SOCKET, SO_REUSEADDR, 1);
   const sockaddr_storage storage = address.storage();
-  if (::bind(bound.fd(), reinterpret_cast<const sockaddr*>(&storage), address.length()) != 0) {
-    return failure_about("cannot bind TCP port", address);
-  }
-  return bound;
+  const auto bind_within = [&](uint32_t ports) {
+    if (address.port == 0) bound.set(SOL_IP, IP_LOCAL_PORT_RANGE, static_cast<int>(ports));
+    return ::bind(bound.fd(), reinterpret_cast<const sockaddr*>(&storage), address.length()) == 0;
+  };
+  if (bind_within(some_ports()) || (address.port == 0 && bind_within(0))) return bound;
+  return failure_about("cannot bind TCP port", address);
 }
 
 // A port is to be free again as soon as its id is gone, whatever TCP still has in TIME-WAIT. So

@@ -20,6 +20,8 @@ std::chrono::milliseconds stop_time(std::chrono::milliseconds usual) {
 
 std::string device_name() { return variable("BEHAVIOUR_DEVICE", "farwire0"); }
 
+int device_count() { return std::stoi(variable("FARWIRE_DEVICES", "1")); }
+
 bool on_farwire() { return device_name().starts_with("farwire"); }
 
 // BEHAVIOUR_NO_EXCUSES holds rxe to the specification, which shows where it still departs.

@@ -44,6 +44,7 @@ std::chrono::milliseconds stop_time(std::chrono::milliseconds usual);
 
 // BEHAVIOUR_DEVICE, by default farwire0.
 std::string device_name();
+int device_count();
 bool on_farwire();
 bool on_rxe();
 // Which of farwire's wires joins the two ends of a test. None holds for another device.

@@ -17,7 +17,7 @@ namespace {
 constexpr Duration wait_for_answer = 200ms;
 
 std::string admission_name(uint16_t port) { return fmt::format("farwire/udp/{}", port); }
-std::string store_name(uint16_t port) { return fmt::format("farwire/udp/{}/shelf", port); }
+std::string store_name(uint16_t port) { return fmt::format("farwire/udp/{}/store", port); }
 
 Failure taken_by(std::string_view holder, uint16_t port) {
   return fail(EADDRINUSE, "UDP port {} is held by {}; give all hosts another with --udp-port", port,
