@@ -204,7 +204,7 @@ TEST(Notification, IsNeverLostBetweenPollingAndSleeping) {
   connected({.depth = 2048}, player(true), player(false));
 }
 
-TEST(Notification, IgnoresCompletionsFromBeforeTheArming) {
+TEST(Notification, IsNotRepeatedForACompletionThatHasHadOne) {
   run([] {
     const Loop loop;
     arm(loop);
@@ -214,6 +214,28 @@ TEST(Notification, IgnoresCompletionsFromBeforeTheArming) {
     EXPECT_TRUE(stays_quiet(loop));
     loop.write();
     take_notification(loop);
+  });
+}
+
+TEST(Notification, ComesOnceForACompletionFromBeforeTheArming) {
+  FARWIRE_ONLY("the specification allows this, and Mellanox's adapters do it");
+  run([] {
+    const Node node;
+    const Qp qp(node);
+    qp.connect(qp.address(), IBV_QPS_INIT);
+    qp.post_receive({});
+    qp.move_to(IBV_QPS_ERR);
+    check(ibv_req_notify_cq(node.cq.get(), 0));
+    ASSERT_TRUE(is_readable(node.channel->fd));
+    ibv_cq* cq = nullptr;
+    void* context = nullptr;
+    check(ibv_get_cq_event(node.channel.get(), &cq, &context));
+    ibv_ack_cq_events(cq, 1);
+
+    check(ibv_req_notify_cq(cq, 0));
+    EXPECT_FALSE(is_readable(node.channel->fd));
+    qp.post_receive({});
+    EXPECT_TRUE(is_readable(node.channel->fd));
   });
 }
 

@@ -16,6 +16,8 @@ OPEN_MPI = {
     "openib": [
         *"--mca pml ob1 --mca btl openib,self --mca osc rdma".split(),
         *"--mca btl_openib_allow_ib 1 --mca btl_openib_warn_no_device_params_found 0".split(),
+        # Its cache of registrations can outlive the component, and MPI_Finalize then crashes.
+        *"--mca mpi_leave_pinned 0".split(),
     ],
 }
 MPICH = ["-genv", *UCX.split("="), "-genv", "MPIR_CVAR_NOLOCAL", "1"]

@@ -149,6 +149,7 @@ uint32_t CompletionQueue::take(uint32_t wanted, Copy copy) {
   // Starting over keeps a large CQ that is seldom full within a few cache lines.
   head_ = count == size ? 0 : head_ + count;
   size_.store(size - count, std::memory_order_relaxed);
+  announced_ -= std::min(announced_, count);
   lock.unlock();
   worker_.wait_for_answers();
   return count;
@@ -181,12 +182,20 @@ bool CompletionQueue::start_batch() {
 // A program may wait for the next completion without ending its batch.
 bool CompletionQueue::advance() { return has_any_after_progress() && take_current(); }
 
+// Mellanox's adapters give an event for a completion that is already waiting, and programs such as
+// Open MPI rely on that: they poll, then arm, and then sleep.
 void CompletionQueue::request_notification(bool solicited_only) {
   if (!channel_) return;
+  bool is_overdue = false;
   {
     const Lock lock(lock_);
-    armed_ = std::max(armed_, solicited_only ? Armed::for_solicited : Armed::for_any);
+    const uint32_t size = size_.load(std::memory_order_relaxed);
+    is_overdue = !solicited_only && size > announced_;
+    if (is_overdue) announced_ = size;
+    armed_ = is_overdue ? Armed::no
+                        : std::max(armed_, solicited_only ? Armed::for_solicited : Armed::for_any);
   }
+  if (is_overdue) notify();
   worker_.expect_no_polls();
 }
 
@@ -238,6 +247,7 @@ void CompletionQueue::forget(uint32_t qp_number) {
     at(kept++) = at(index);
   }
   size_.store(kept, std::memory_order_relaxed);
+  announced_ -= std::min(announced_, size - kept);
 }
 
 [[gnu::noinline]] void CompletionQueue::overflow() {

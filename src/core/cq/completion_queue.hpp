@@ -74,6 +74,7 @@ class CompletionQueue final : public Extensible<ibv_cq, ibv_cq_ex>, public Resou
       const bool is_urgent = solicited || entry.completion.status != IBV_WC_SUCCESS;
       if (armed_ == Armed::no || (armed_ == Armed::for_solicited && !is_urgent)) return;
       armed_ = Armed::no;
+      announced_ = size + 1;
     }
     notify();
   }
@@ -118,8 +119,9 @@ class CompletionQueue final : public Extensible<ibv_cq, ibv_cq_ex>, public Resou
   Mutex lock_;
   std::atomic<uint32_t> size_{0};  // Written under the lock; a poll of an empty CQ takes none.
   uint32_t head_ = 0;
-  uint32_t capacity_;  // A power of two.
-  uint32_t room_;      // What was granted, or 0 after an overflow.
+  uint32_t capacity_;       // A power of two.
+  uint32_t room_;           // What was granted, or 0 after an overflow.
+  uint32_t announced_ = 0;  // So many of the oldest completions were there at the last event.
   Armed armed_ = Armed::no;
   bool has_timestamps_;
   std::atomic<uint8_t> polls_{0};
