@@ -17,9 +17,6 @@
 // either direction, comes with the worker's lock held. Listening and connecting may give not_yet().
 namespace farwire::cm {
 
-// Some programs tell their peer to connect and only then listen, which an adapter's slow CM hides.
-inline constexpr Duration patience_for_a_listener = 100ms;
-
 // The two ends of a connection, from this side.
 struct Path {
   rdma_port_space space;

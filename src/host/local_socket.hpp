@@ -57,6 +57,7 @@ class LocalSocket {
   int fd() const { return socket_.get(); }
   // 0 if the peer is in a PID namespace that we cannot see into.
   pid_t peer_pid() const { return peer_.pid; }
+  bool is_roots() const { return peer_.uid == 0; }
   bool is_of_own_user() const { return is_of_own_user_; }
   // Where process ids cannot be seen, it goes by the user.
   bool has_same_peer_as(const LocalSocket& other) const {

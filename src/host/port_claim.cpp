@@ -69,8 +69,16 @@ Result<std::vector<Descriptor>> PortClaim::listen() const {
 Result<LocalSocket> connect_to_port(uint16_t space, const IpAddress& ip, uint16_t port,
                                     Users users) {
   auto socket = LocalSocket::connect(name_of(space, ip, port), users);
-  if (socket || socket.error().code != ECONNREFUSED) return socket;
-  return LocalSocket::connect(name_of(space, IpAddress::wildcard(ip.is_ipv4()), port), users);
+  if (socket ? socket->is_of_own_user() : socket.error().code != ECONNREFUSED) return socket;
+  auto wildcard =
+      LocalSocket::connect(name_of(space, IpAddress::wildcard(ip.is_ipv4()), port), users);
+  if (!socket) return wildcard;
+  if (!wildcard)
+    return wildcard.error().code == ECONNREFUSED ? std::move(socket) : std::move(wildcard);
+  // Claims never overlap, so one of the two has taken its name without a claim.
+  if (wildcard->is_of_own_user() || wildcard->is_roots()) return wildcard;
+  if (socket->is_roots()) return socket;
+  return fail(EACCES, "two processes of other users both listen on port {}", port);
 }
 
 Result<uint16_t> EphemeralPorts::take() {

@@ -1,15 +1,13 @@
 #include "inspect/strictness.hpp"
 
-#include <linux/capability.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cstring>
 
 #include "core/mr/memory_region.hpp"
+#include "memory/locking.hpp"
 
 namespace farwire::inspect {
 namespace {
@@ -42,13 +40,6 @@ uint64_t pinned_by(const Resource& resource) {
                                     : host::pages_touching({start, start + region.length}).size();
 }
 
-bool may_lock_without_limit() {
-  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
-  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
-  return syscall(SYS_capget, &header, sets.data()) == 0 &&
-         (sets[0].effective >> CAP_IPC_LOCK & 1) != 0;
-}
-
 }  // namespace
 
 Strictness::Strictness(core::Device& device, Ledger& ledger, Mutex& lock)
@@ -61,7 +52,7 @@ Result<> Strictness::charge(const Resource& resource) {
   if (bytes == 0) return {};
   rlimit limit{};
   getrlimit(RLIMIT_MEMLOCK, &limit);
-  if (locked_bytes_ + bytes > limit.rlim_cur && !may_lock_without_limit()) {
+  if (locked_bytes_ + bytes > limit.rlim_cur && !memory::may_lock_without_limit()) {
     return fail(
         ENOMEM,
         "an adapter would pin {} bytes for it, beside {} already, and RLIMIT_MEMLOCK is {}; "

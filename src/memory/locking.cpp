@@ -1,7 +1,9 @@
 #include "memory/locking.hpp"
 
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -16,8 +18,8 @@ namespace {
 int lock_all(int flags) { return static_cast<int>(syscall(SYS_mlockall, flags)); }
 
 // Moved pages and the C++ API's regions hold the program's own data.
-bool is_engines_table(std::string_view name) {
-  return name.ends_with(host::CounterFile::kept_suffix) ||
+bool is_left_out(std::string_view name) {
+  return name == "[vsyscall]" || name.ends_with(host::CounterFile::kept_suffix) ||
          (name.starts_with("/memfd:farwire-") && !name.starts_with("/memfd:farwire-pages") &&
           !name.starts_with("/memfd:farwire-regions"));
 }
@@ -34,23 +36,38 @@ bool lock_area(const host::MemoryArea& area, bool fills) {
   return true;
 }
 
+bool is_within_limit(int map) {
+  rlimit limit{};
+  getrlimit(RLIMIT_MEMLOCK, &limit);
+  uint64_t bytes = 0;
+  host::AreaReader reader(map, host::all_addresses);
+  while (const auto area = reader.next())
+    bytes += is_left_out(reader.name()) ? 0 : area->range.size();
+  return bytes <= limit.rlim_cur || may_lock_without_limit();
+}
+
 }  // namespace
+
+bool may_lock_without_limit() {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+  return syscall(SYS_capget, &header, sets.data()) == 0 &&
+         (sets[0].effective >> CAP_IPC_LOCK & 1) != 0;
+}
 
 int lock_programs_memory(int flags) noexcept {
   const NoCancellation no_cancellation;
   const Descriptor map(open(host::memory_map_path, O_RDONLY | O_CLOEXEC));
   const bool is_valid = (flags & ~(MCL_CURRENT | MCL_FUTURE | MCL_ONFAULT)) == 0;
-  if ((flags & MCL_CURRENT) == 0 || !is_valid || !map) return lock_all(flags);
+  // The kernel refuses most of these itself, and then changes nothing.
+  if ((flags & MCL_CURRENT) == 0 || !is_valid || !map || !is_within_limit(map.get()))
+    return lock_all(flags);
 
   // First, so that no mapping of another thread falls between the two steps.
   if ((flags & MCL_FUTURE) != 0 && lock_all(flags & ~MCL_CURRENT) != 0) return -1;
   host::AreaReader reader(map.get(), host::all_addresses);
   while (const auto area = reader.next()) {
-    if (is_engines_table(reader.name()) || reader.name() == "[vsyscall]") continue;
-    if (lock_area(*area, (flags & MCL_ONFAULT) == 0)) continue;
-    const KeptErrno kept;
-    munlockall();
-    return -1;
+    if (!is_left_out(reader.name()) && !lock_area(*area, (flags & MCL_ONFAULT) == 0)) return -1;
   }
   return 0;
 }

@@ -178,12 +178,14 @@ void Runtime::settle_debts(Ending ending) {
 void Runtime::before_fork() {
   if (page_sharing_) page_sharing_->before_fork();
   for (const auto& worker : workers_) worker->mutex().lock();
+  device(0).network().mutex().lock();
   for (const Stack& stack : stacks_) stack.device->port().mutex().lock();
 }
 
 void Runtime::after_fork_in_parent() {
   // First, so that peers are served while the child copies the moved pages.
   for (const Stack& stack : stacks_) stack.device->port().mutex().unlock();
+  device(0).network().mutex().unlock();
   for (const auto& worker : workers_) worker->mutex().unlock();
   if (page_sharing_) page_sharing_->after_fork_in_parent();
 }

@@ -39,6 +39,11 @@ class PollPolicy {
   bool is_on() const { return is_on_; }
   // Each look at a receiver's credits takes their line from it, while it is posting more.
   Duration pause_for_credits() const { return is_on_ ? 3us : 0us; }
+  // Asking whose a slot is would cost each datagram a system call.
+  Duration trust_in_a_slots_user() const { return is_on_ ? 100ms : 0ms; }
+  // Some programs tell their peer to connect and only then listen, which an adapter's slow CM
+  // hides.
+  Duration patience_for_a_listener() const { return is_on_ ? 100ms : 0ms; }
   // Programs such as libfabric's poll their CQ, then look for events, and answer DISCONNECTED by
   // destroying the QP with any completion that came in between. An adapter's CM is slow enough to
   // hide that, so the event waits this long for those completions to be polled.

@@ -133,6 +133,15 @@ Result<> Worker::watch(int fd, Watcher& watcher, Await awaited) {
   return {};
 }
 
+Result<> Worker::watch_without_lock(int fd, std::function<void()> handler) {
+  epoll_event event = event_for(fd, Await::input);
+  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0)
+    return fail_errno("cannot watch a descriptor");
+  unlocked_fd_ = fd;
+  unlocked_handler_ = std::move(handler);
+  return {};
+}
+
 void Worker::change_watch(int fd, Await awaited) {
   epoll_event event = event_for(fd, awaited);
   epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, fd, &event);
@@ -229,6 +238,10 @@ void Worker::serve_once() {
       wakes_at_.store(next_due_.load());
       events = wait_for_events(epoll_.get(), storage, wakes_at_.load());
       break;
+  }
+
+  for (const epoll_event& event : events) {
+    if (event.data.fd == unlocked_fd_) unlocked_handler_();
   }
 
   const WorkerLock lock(*this);

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <set>
@@ -112,6 +113,8 @@ class alignas(4096) Worker {
 
   void add(Source& source) REQUIRES(worker_lock) { sources_.push_back(&source); }
   Result<> watch(int fd, Watcher& watcher, Await awaited = Await::input) REQUIRES(worker_lock);
+  // Before start(), for one descriptor whose handler may wait for the kernel.
+  Result<> watch_without_lock(int fd, std::function<void()> handler);
   void change_watch(int fd, Await awaited) REQUIRES(worker_lock);
   void unwatch(int fd) REQUIRES(worker_lock);
   void drain() REQUIRES(worker_lock);
@@ -198,6 +201,8 @@ class alignas(4096) Worker {
   std::atomic<bool> wake_sent_{false};
 
   std::vector<Watcher*> watchers_;  // By descriptor.
+  int unlocked_fd_ = -1;
+  std::function<void()> unlocked_handler_;
   Descriptor epoll_;
   Descriptor wake_;
   Now now_;

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <sched.h>
+#include <sys/un.h>
 
 #include <cstring>
 
@@ -58,6 +59,20 @@ TEST_F(ChangingHost, ANamedInterfaceGivesThePortItsStateAndMtu) {
     EXPECT_EQ(port_attributes(node.context.get()).active_mtu, IBV_MTU_1024);
     change_network("link set near mtu 9000");
     EXPECT_EQ(port_attributes(node.context.get()).active_mtu, IBV_MTU_4096);
+  });
+}
+
+TEST_F(ChangingHost, ADatagramMayBeAsLongAsTheMtuHasBecome) {
+  IWARP_LACKS("UD");
+  run([] {
+    enter_network();
+    const Node node({.type = IBV_QPT_UD});
+    const Qp qp(node);
+    qp.connect(qp.address());
+    change_network("link set near mtu 9000");
+    auto path = path_to(address_of(node.context.get()));
+    const auto handle = own(ibv_create_ah(node.pd.get(), &path));
+    qp.complete(Wr::send({node.buffer.sge(0, 4096)}).to(handle.get(), qp.get()->qp_num));
   });
 }
 
@@ -189,6 +204,40 @@ TEST_F(OtherUser, CannotWriteThroughAQpThatIsConnectedElsewhere) {
         link.sync();
       }),
       Host::same);
+}
+
+TEST_F(OtherUser, CannotDrawAListenersClientsByTakingANarrowerName) {
+  SKIP_IF(on_iwarp(), "its ports are TCP's");
+  run([] {
+    Process squatter(as_nobody([](const Link& link) {
+                       const auto address = link.hear<Address>();
+                       const std::string name = "farwire/port/106/" +
+                                                std::to_string(address.port()) + "/" +
+                                                address.host();
+                       sockaddr_un place{.sun_family = AF_UNIX};
+                       name.copy(&place.sun_path[1], name.size());
+                       const int fd = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+                       check(bind(fd, reinterpret_cast<sockaddr*>(&place),
+                                  offsetof(sockaddr_un, sun_path) + 1 + name.size()));
+                       check(listen(fd, 1));
+                       link.sync();
+                       link.sync();
+                     }),
+                     Host::same);
+    const Cm servers;
+    const Cm clients;
+    const Id listener = servers.bind(Address("0.0.0.0"));
+    check(rdma_listen(listener.get(), 0));
+    const auto address = Address::of_host().with_port(Address::local(listener.get()).port());
+    squatter.link().tell(address);
+    squatter.link().sync();
+    const Connection client(clients.resolve(address));
+    auto offer = parameters();
+    check(rdma_connect(client.id.get(), &offer));
+    EXPECT_NE(servers.next_request(), nullptr);
+    squatter.link().sync();
+    squatter.join();
+  });
 }
 
 TEST_F(OtherUser, IsOutOfReachOfSharedMemoryAlone) {

@@ -165,6 +165,7 @@ TEST(CmConnect, APortWithNoListenerRejects) {
 }
 
 TEST(CmConnect, ARequestWaitsBrieflyForItsListener) {
+  SKIP_IF(variable("FARWIRE_POLL_POLICY", "") == "off", "this wait is one of the timing guesses");
   FARWIRE_ONLY("qperf and perftest need it because its connections are instant");
   run([] {
     const Cm servers;

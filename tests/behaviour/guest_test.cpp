@@ -491,6 +491,20 @@ TEST(Guest, NoThreadOrDescriptorOutlastsTheLastContext) {
   });
 }
 
+TEST(Guest, AnMlockallPastTheLimitChangesNothing) {
+  SKIP_IF(sanitized, "a sanitizer takes mlock away");
+  run([] {
+    const Node node;
+    drop_capabilities();
+    const Limit limit(RLIMIT_MEMLOCK, 64 * kib);
+    const Pages secret(system_page);
+    check(mlock(secret.bytes().data(), system_page));
+    const std::string locked = status_field(getpid(), "VmLck");
+    EXPECT_EQ(error_of(mlockall(MCL_CURRENT)), ENOMEM);
+    EXPECT_EQ(status_field(getpid(), "VmLck"), locked);
+  });
+}
+
 TEST(Guest, MlockallLocksTheProgramsMemoryAndNotTheSparseTables) {
   FARWIRE_ONLY("the tables are farwire's");
   SKIP_IF(sanitized || !may_become_nobody(), "it needs root, and no sanitizer");

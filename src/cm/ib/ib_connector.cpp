@@ -95,7 +95,8 @@ void IbConnector::adopt(host::LocalSocket caller) {
                   held);
     }
   }
-  auto carrier = LocalCarrier::create(device_.worker(), std::move(caller), *this);
+  auto carrier =
+      LocalCarrier::create(device_.worker(), std::move(caller), *this, untrusted_backlog_);
   if (carrier) incoming_.insert(std::move(*carrier));
 }
 
@@ -160,7 +161,8 @@ Result<std::shared_ptr<Carrier>> IbConnector::carrier_for(const Path& path, bool
   std::erase_if(outgoing_, [](const auto& entry) { return entry.second.expired(); });
   auto socket = host::connect_to_port(path.space, path.remote.ip, path.remote.port, users());
   if (!socket) return pass_on(socket);
-  auto carrier = LocalCarrier::create(device_.worker(), std::move(*socket), *this);
+  auto carrier =
+      LocalCarrier::create(device_.worker(), std::move(*socket), *this, untrusted_backlog_);
   if (carrier) outgoing_[key] = *carrier;
   return carrier;
 }

@@ -93,6 +93,7 @@ class IbConnector final : public Connector,
   core::Device& device_;
   IbPort::Registry ports_;
   std::optional<RemoteHosts> remote_hosts_;
+  size_t untrusted_backlog_ = 0;
   bool has_warned_of_network_ = false;
   std::vector<IbListener*> listeners_;
   std::unordered_map<wire::CommunicationId, ExchangeDriver*> drivers_;

@@ -58,7 +58,9 @@ Result<> IbSession::send_request() {
 
 bool IbSession::try_again_soon() {
   const Instant now = Clock::now();
-  if (!request_ || no_listener_.waited(now) >= patience_for_a_listener) return false;
+  if (!request_ ||
+      no_listener_.waited(now) >= connector_.device().worker().policy().patience_for_a_listener())
+    return false;
   schedule(no_listener_.next_look(now) + 100us);
   return true;
 }
@@ -96,7 +98,8 @@ void IbSession::on_port_unreachable() {
   if (exchange_.state() != State::request_sent) return on_peer_lost();
   // Meanwhile the exchange repeats its request, slowly enough for the peer's limit on ICMP.
   const Instant now = Clock::now();
-  if (no_listener_.waited(now) < patience_for_a_listener) return;
+  if (no_listener_.waited(now) < connector_.device().worker().policy().patience_for_a_listener())
+    return;
   warn("cannot connect to {}: no process there has UDP port {} open", path_.remote.text(),
        connector_.device().settings().udp_port);
   exchange_.on_peer_lost(now, wire::RejectReason::invalid_service_id);

@@ -10,26 +10,34 @@ namespace {
 using Status = host::LocalSocket::Status;
 
 constexpr int messages_per_turn = 32;
-// Room for a disconnect of each QP that the peer can have.
+// Room for a disconnect of each QP of a device.
 constexpr size_t most_unsent_to_other_users = core::limits::queue_pairs;
 
 }  // namespace
 
 Result<std::shared_ptr<Carrier>> LocalCarrier::create(Worker& worker, host::LocalSocket socket,
-                                                      Receiver& receiver) {
-  auto carrier = std::make_shared<LocalCarrier>(worker, std::move(socket), receiver);
+                                                      Receiver& receiver,
+                                                      size_t& untrusted_backlog) {
+  auto carrier =
+      std::make_shared<LocalCarrier>(worker, std::move(socket), receiver, untrusted_backlog);
   if (auto watched = worker.watch(carrier->socket_.fd(), *carrier); !watched) {
     return pass_on(watched);
   }
   return carrier;
 }
 
+LocalCarrier::~LocalCarrier() {
+  worker_.unwatch(socket_.fd());
+  if (is_other_users()) untrusted_backlog_ -= unsent_.size();
+}
+
 void LocalCarrier::send(const wire::CmMessage& message) {
-  if (is_other_users() && unsent_.size() >= most_unsent_to_other_users) {
+  if (is_other_users() && !unsent_.empty() && untrusted_backlog_ >= most_unsent_to_other_users) {
     shutdown(socket_.fd(), SHUT_RDWR);  // It asks and does not read, so it counts as lost.
     return;
   }
   unsent_.push_back(message);
+  if (is_other_users()) ++untrusted_backlog_;
   run(Clock::now());
 }
 
@@ -39,6 +47,7 @@ void LocalCarrier::run(Instant now) {
       return schedule(backoff_.next_look(now));
     }
     backoff_.reset();
+    if (is_other_users()) --untrusted_backlog_;
   }
 }
 

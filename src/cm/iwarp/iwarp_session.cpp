@@ -83,7 +83,8 @@ void IwarpSession::on_dialled(int error) {
     schedule(deadline_ = now + timeouts_for_a_reply * transport_.timeout());
   } else if (error != ECONNREFUSED) {
     give_up(error_of(error));
-  } else if (no_listener_.waited(now) < patience_for_a_listener) {
+  } else if (no_listener_.waited(now) <
+             transport_.device().worker().policy().patience_for_a_listener()) {
     hang_up();
     stage_ = Stage::redialling;
     schedule(deadline_ = no_listener_.next_look(now) + 100us);

@@ -18,8 +18,8 @@ HostNetwork::HostNetwork(Settings settings, host::NetworkMonitor monitor, host::
       network_(std::make_shared<host::Network>(std::move(network))) {}
 
 Result<> HostNetwork::watch_by(Worker& worker) {
-  const WorkerLock lock(worker);
-  return monitor_.socket() ? worker.watch(monitor_.socket().get(), *this) : Result<>();
+  if (!monitor_.socket()) return {};
+  return worker.watch_without_lock(monitor_.socket().get(), [this] { refresh(); });
 }
 
 void HostNetwork::subscribe(Task& task) {

@@ -11,7 +11,7 @@ namespace farwire::core {
 
 // The host's interfaces as they are now, and the ports of this process that follow them. Any thread
 // may use it, also under a worker's lock.
-class HostNetwork final : Watcher {
+class HostNetwork {
  public:
   static Result<std::shared_ptr<HostNetwork>> read(const Settings& settings);
   // From then on, changes are noticed without a call.
@@ -25,6 +25,8 @@ class HostNetwork final : Watcher {
 
   // Takes in the changes that the worker has not got to yet.
   void refresh();
+  // For the handlers of fork. A refresh allocates, and a sanitizer's allocator has no such handler.
+  Mutex& mutex() { return refresh_lock_; }
   std::shared_ptr<const host::Network> current() const;
   // Whether the address is this host's. It may be one that has only just come.
   bool owns(const host::IpAddress& ip);
@@ -34,7 +36,6 @@ class HostNetwork final : Watcher {
 
  private:
   HostNetwork(Settings settings, host::NetworkMonitor monitor, host::Network network);
-  void on_readable() override REQUIRES(worker_lock) { refresh(); }
 
   const Settings settings_;
   const host::NetworkMonitor monitor_;

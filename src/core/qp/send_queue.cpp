@@ -36,8 +36,7 @@ SendQueue::SendQueue(QueuePair& qp, ProtectionDomain& domain, const ibv_qp_init_
       observer_(domain.device().observer()),
       keys_(domain.device().keys()),
       domain_(domain.id()),
-      max_message_(initial.qp_type == IBV_QPT_UD ? domain.device().port().mtu_bytes()
-                                                 : limits::message_bytes),
+      datagram_port_(initial.qp_type == IBV_QPT_UD ? &domain.device().port() : nullptr),
       signals_all_(initial.sq_sig_all != 0),
       completions_(static_cast<CompletionQueue*>(initial.send_cq)) {}
 

@@ -38,7 +38,9 @@ class SendQueue final : public WorkQueue<SendRequest>, Task {
   bool signals_all() const { return signals_all_; }
 
   // The rest is for connections.
-  uint32_t max_message() const { return max_message_; }
+  uint32_t max_message() const {
+    return datagram_port_ != nullptr ? datagram_port_->mtu_bytes() : limits::message_bytes;
+  }
   Buffers posted_buffers_of(const SendRequest& request) const {
     return request.is_inline ? Buffers(request.segments()[0])
                              : Buffers(keys_, domain_, request.segments());
@@ -56,7 +58,7 @@ class SendQueue final : public WorkQueue<SendRequest>, Task {
       return static_cast<ibv_wc_status>(request.forced_status);
     }
     const bool fits = is_atomic(request.opcode) ? request.length == sizeof(uint64_t)
-                                                : request.length <= max_message_;
+                                                : request.length <= max_message();
     if (!fits) return IBV_WC_LOC_LEN_ERR;
     const Right right = fetches(request.opcode) ? Right::local_write : Right::local_read;
     return posted_buffers_of(request).allow(right) ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
@@ -110,7 +112,7 @@ class SendQueue final : public WorkQueue<SendRequest>, Task {
   const SendRequest* just_posted_ = nullptr;  // The observer has seen it during this very call.
   KeyView keys_;
   DomainId domain_;
-  uint32_t max_message_;
+  const Port* datagram_port_;  // Null unless the QP is UD.
   bool signals_all_;
   bool announces_drain_ = false;
   std::optional<ibv_wc_status> failure_;

@@ -60,7 +60,13 @@ std::span<std::byte> LocalLink::add(const Route& route, const wire::Headers& hea
 
 void LocalLink::take_back() { port_.filled_ = port_.last_packet_; }
 
+bool LocalLink::has_ended() const {
+  std::array<std::byte, 1> nothing{};
+  return socket_.receive(nothing).status != Status::would_block;
+}
+
 void LocalLink::on_readable() {
+  if (!has_ended()) return;
   port_.worker_.unwatch(socket_.fd());
   const auto last = port_.links_.extract(slot_);
   port_.handler_.on_link_lost(*this);
@@ -96,8 +102,7 @@ bool LocalPort::is_linked_to(host::SlotNumber slot) {
 std::shared_ptr<LocalLink> LocalPort::link_to(host::SlotNumber slot) {
   if (const auto known = links_.find(slot); known != links_.end()) {
     // Its process may have ended, and another have taken the slot.
-    std::array<std::byte, 1> nothing{};
-    if (known->second->socket_.receive(nothing).status == Status::would_block) return known->second;
+    if (!known->second->has_ended()) return known->second;
     worker_.unwatch(known->second->socket_.fd());
     links_.erase(known);
   }
@@ -108,6 +113,10 @@ std::shared_ptr<LocalLink> LocalPort::link_to(host::SlotNumber slot) {
 }
 
 std::shared_ptr<LocalLink> LocalPort::adopt(host::SlotNumber slot, host::LocalSocket socket) {
+  // Links outlast their QPs, and other users choose which slots there are links to.
+  if (links_.size() >= host::most_untrusted_sockets()) {
+    std::erase_if(links_, [](const auto& entry) { return entry.second.use_count() == 1; });
+  }
   outbox_.resize(largest_batch);
   socket.send(std::as_bytes(std::span(&protocol_version, 1)));
   auto link = std::make_shared<LocalLink>(*this, slot, std::move(socket));

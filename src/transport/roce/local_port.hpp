@@ -34,7 +34,8 @@ class LocalLink final : public PacketSink, Watcher {
  private:
   friend class LocalPort;
 
-  // Nothing comes this way, so it is the end.
+  // Nothing comes this way but the end.
+  bool has_ended() const;
   void on_readable() override REQUIRES(worker_lock);
 
   LocalPort& port_;

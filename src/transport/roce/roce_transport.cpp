@@ -144,7 +144,14 @@ Result<> RoceTransport::expect_datagrams() {
 
 // After a change of the network.
 void RoceTransport::join_for_datagrams(Instant now) {
-  if (expects_datagrams_ && !expect_datagrams()) late_join_.schedule(now + 2ms);
+  bool is_done = !expects_datagrams_ || expect_datagrams();
+  for (const auto& group : std::exchange(unjoined_groups_, {})) {
+    const unsigned interface = device_.port().identity()->interface_index;
+    if (!is_not_yet(join_group(group, interface))) continue;
+    unjoined_groups_.insert(group);
+    is_done = false;
+  }
+  if (!is_done) late_join_.schedule(now + 2ms);
 }
 
 void RoceTransport::warn_of_datagrams(const SystemError& error) {
@@ -174,7 +181,7 @@ std::shared_ptr<LocalLink> RoceTransport::datagram_link_to(host::SlotNumber slot
   Instant& own_until = own_user_until_[slot];
   if (now < own_until) return nullptr;
   auto link = local_->link_to(slot);
-  if (!link && is_only_wire()) own_until = now + 100ms;
+  if (!link && is_only_wire()) own_until = now + device_.worker().policy().trust_in_a_slots_user();
   return link;
 }
 
@@ -200,7 +207,10 @@ bool RoceTransport::take_datagram(std::span<core::QueuePair* const> qps, const R
 
 // Beside shared memory, a failure here leaves the group working within the host.
 Result<> RoceTransport::join_group(const host::IpAddress& group, unsigned interface_index) {
-  if (!carries_datagrams()) return {};
+  if (!carries_datagrams()) {
+    unjoined_groups_.insert(group);
+    return {};
+  }
   auto joined = check_group_route(group, interface_index)
                     .and_then([&]() REQUIRES(worker_lock) { return join(); })
                     .and_then([&]() REQUIRES(worker_lock) {
@@ -213,6 +223,7 @@ Result<> RoceTransport::join_group(const host::IpAddress& group, unsigned interf
 }
 
 void RoceTransport::leave_group(const host::IpAddress& group) noexcept {
+  unjoined_groups_.erase(group);
   if (port_) port_->leave_group(group);
 }
 
@@ -242,6 +253,12 @@ bool RoceTransport::take_packet(const Received& received) {
 
   core::QueuePair* qp = device_.find_qp(headers.destination_qp);
   if (headers.service == wire::Service::ud) {
+    // Another user writes the addresses itself, and must not pass for another host.
+    core::HostNetwork& network = device_.network();
+    if (received.local_sender != nullptr &&
+        !(network.owns(received.route.source) && network.owns(received.route.destination))) {
+      return false;
+    }
     if (qp != nullptr) return take_datagram({&qp, 1}, received);
     const host::IpAddress& group = received.route.destination;
     return group.is_multicast() && take_datagram(device_.groups().members(group), received);

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "core/device/device.hpp"
@@ -84,6 +85,7 @@ class RoceTransport final : public core::Transport,
   // Until when each slot is taken to be our own user's, which spares datagrams a call.
   std::map<host::SlotNumber, Instant> own_user_until_;
   bool expects_datagrams_ = false;
+  std::set<host::IpAddress> unjoined_groups_;  // Until the host has a network.
   Timer<RoceTransport, &RoceTransport::join_for_datagrams> late_join_{device_.worker(), *this};
   std::optional<std::string> steering_fault_;
   std::map<std::pair<host::IpAddress, host::SlotNumber>, std::weak_ptr<PeerWindow>> peers_;

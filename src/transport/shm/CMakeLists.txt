@@ -1,14 +1,14 @@
 
 add_library(farwire_shm STATIC
+  datagrams.cpp
   direct_access.cpp
   exports.cpp
   initiator.cpp
   link.cpp
   link_control.cpp
+  links.cpp
   peer_memory.cpp
   peer_qp.cpp
-  shm_datagrams.cpp
-  shm_groups.cpp
   shm_transport.cpp
   target.cpp)
 target_link_libraries(farwire_shm PUBLIC farwire_core)

@@ -62,85 +62,33 @@ Result<std::unique_ptr<ShmTransport>> ShmTransport::create(core::Device& device,
   if (!exports) return pass_on(exports);
   std::unique_ptr<ShmTransport> transport(new ShmTransport(device, std::move(*exports)));
   device.add_transport(*transport);
-  device.add_datagram_service(*transport);
+  device.add_datagram_service(transport->datagrams_);
   device.set_peer_access(*transport);
   device.worker().add(*transport);
   return transport;
 }
 
 ShmTransport::ShmTransport(core::Device& device, Exports exports)
-    : device_(device),
-      exports_(std::move(exports)),
-      presence_(exports_.presence()),
-      routes_(size_t{1} << (24 - host::qp_bits_within_slot)) {
+    : device_(device), exports_(std::move(exports)), presence_(exports_.presence()) {
   presence_.alertness = {.attention = Attention::awake};
 }
 
 Result<> ShmTransport::start(host::Slot& slot) {
-  if (acceptor_) return {};
   const bool may_copy =
       device_.settings().shm_tier != ShmTier::ring && host::check_cross_memory_calls().has_value();
-  home_.emplace(Link::Home{device_, exports_, *this, slot.number, may_copy});
-  acceptor_.emplace(device_.worker(), slot.listener.get(),
-                    [this](host::LocalSocket socket) REQUIRES(worker_lock) {
-                      if (auto link = Link::answer(*home_, std::move(socket)))
-                        links_.push_back(std::move(*link));
-                    });
-  auto started = acceptor_->start();
-  if (!started) acceptor_.reset();
-  return started;
-}
-
-Result<std::shared_ptr<Link>> ShmTransport::link_to(host::SlotNumber slot) {
-  const std::shared_ptr<Link>& known = routes_[static_cast<size_t>(slot)];
-  if (known && (known->state() != Link::State::open || !known->peer_has_died())) return known;
-  auto link = Link::call(*home_, slot);
-  if (link) {
-    links_.push_back(*link);
-    set_route(slot, *link);
-    if (slot == home_->slot) answer_calls();
-  }
-  return link;
-}
-
-// Does not leave them to the worker's thread, so that even the first datagram within a device
-// completes as it is posted. The called end, which is the newer, reads its greeting first.
-void ShmTransport::answer_calls() {
-  const size_t known = links_.size();
-  acceptor_->accept_now();
-  std::vector<std::shared_ptr<Link>> unread;
-  for (size_t index = links_.size(); index-- != 0;) {
-    const Link& link = *links_[index];
-    const bool is_due =
-        index >= known || link.peer_slot() == home_->slot || link.peer_slot() == host::SlotNumber{};
-    if (link.state() == Link::State::greeting && is_due) unread.push_back(links_[index]);
-  }
-  for (const auto& link : unread) link->read_socket_now();
-}
-
-bool ShmTransport::is_linked_to(host::SlotNumber slot) {
-  const std::shared_ptr<Link>& known = routes_[static_cast<size_t>(slot)];
-  if (!known) answer_calls();
-  return known && (known->state() != Link::State::open || !known->peer_has_died());
-}
-
-void ShmTransport::set_route(host::SlotNumber slot, std::shared_ptr<Link> link) {
-  const Lock lock(routes_lock_);
-  routes_[static_cast<size_t>(slot)].swap(link);
+  return links_.start({device_, exports_, *this, slot.number, may_copy}, slot.listener.get());
 }
 
 Result<std::unique_ptr<core::Connection>> ShmTransport::connect(
     core::QueuePair& qp, const core::Destination& /*destination*/) {
-  auto link = link_to(host::slot_of(qp.attributes().dest_qp_num));
+  auto link = links_.to(host::slot_of(qp.attributes().dest_qp_num));
   if (link) return std::make_unique<Endpoint>(qp, *this, std::move(*link), presence_);
   if (link.error().code != ECONNREFUSED) return pass_on(link);
   return core::make_dead_end(qp, "no process here has that QP");
 }
 
 void ShmTransport::on_open(Link& link) {
-  const auto owner = std::find_if(links_.begin(), links_.end(),
-                                  [&](const auto& known) { return known.get() == &link; });
-  if (!routes_[static_cast<size_t>(link.peer_slot())]) set_route(link.peer_slot(), *owner);
+  links_.on_open(link);
   watch(link);
 }
 
@@ -154,12 +102,7 @@ void ShmTransport::on_hangup(Link& link) {
     }
   }
   std::erase_if(watched_, [&](const Served& served) { return served.link == &link; });
-  if (routes_[static_cast<size_t>(link.peer_slot())].get() == &link) {
-    set_route(link.peer_slot(), nullptr);
-  }
-  const auto owner = std::find_if(links_.begin(), links_.end(),
-                                  [&](const auto& known) { return known.get() == &link; });
-  links_.erase(owner);
+  links_.remove(link);
 }
 
 void ShmTransport::on_file_gone(Link& link) {
@@ -180,7 +123,7 @@ Endpoint* ShmTransport::endpoint_of(core::QueuePair* qp) const {
 
 std::string ShmTransport::fence(memory::MarkPattern pattern) const {
   const Link* busy = nullptr;
-  for (const auto& link : links_) {
+  for (const auto& link : links_.all()) {
     if (link->fence(pattern)) busy = link.get();
   }
   if (busy == nullptr) return {};
@@ -188,7 +131,7 @@ std::string ShmTransport::fence(memory::MarkPattern pattern) const {
 }
 
 std::string ShmTransport::fence_region(uint32_t key) {
-  for (const auto& link : links_) {
+  for (const auto& link : links_.all()) {
     if (link->is_in_use_here()) wait_for_posting_threads(*link);
   }
   return fence(LaneHold::of_key(key));
@@ -208,7 +151,7 @@ void ShmTransport::wait_for_posting_threads(const Link& link) {
 void ShmTransport::remove_region(const core::RegionRecord& region) noexcept {
   if (const auto file = exports_.remove(region)) {
     const WorkerLock lock(device_.worker());
-    for (const auto& link : links_) link->tell_file_gone(*file);
+    for (const auto& link : links_.all()) link->tell_file_gone(*file);
   }
 }
 
@@ -234,7 +177,7 @@ void ShmTransport::watch(Link& link) {
 
 [[gnu::noinline]] void ShmTransport::answer_bell() {
   const uint64_t rung = presence_.bell.exchange(0);
-  for (const auto& link : links_) {
+  for (const auto& link : links_.all()) {
     if (link->state() == Link::State::open && (link->bell_mask() & rung) != 0) watch(*link);
   }
 }
@@ -299,12 +242,8 @@ void ShmTransport::drain() {
 }
 
 void ShmTransport::dispatch(Link& link, const Header& header, std::span<const std::byte> body) {
+  if (header.kind == Kind::datagram) return datagrams_.receive(header, body);
   core::QueuePair* qp = device_.find_qp(header.to_qp);
-  if (header.kind == Kind::datagram) {
-    if (qp == nullptr) return receive_for_group(header, body);
-    const Lock lock(qp->lock());
-    return receive_datagram(*qp, header, body);
-  }
   Endpoint* endpoint = endpoint_of(qp);
   if (endpoint == nullptr || endpoint->target().epoch() != header.to_epoch) [[unlikely]] {
     if (!is_reply(header.kind)) link.refuse(header, {Refusal::Reason::closed});
