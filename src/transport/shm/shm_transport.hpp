@@ -47,22 +47,24 @@ class ShmTransport final : public core::Transport, core::PeerAccess, Source, Lin
   }
   void remove_region(const core::RegionRecord& region) noexcept override;
   std::string fence_region(uint32_t key) override REQUIRES(worker_lock);
-  std::string fence_qp(uint32_t number) override { return fence(LaneHold::of_qp(number)); }
+  std::string fence_qp(uint32_t number) override REQUIRES(worker_lock) {
+    return fence(LaneHold::of_qp(number));
+  }
 
   bool poll() override REQUIRES(worker_lock);
   void drain() override REQUIRES(worker_lock);
   void announce(Attention attention) override REQUIRES(worker_lock);
   void on_thread_start() override { presence_.life.raise(); }
 
-  void on_open(Link& link) override;
+  void on_open(Link& link) override REQUIRES(worker_lock);
   void on_hangup(Link& link) override REQUIRES(worker_lock);
   void on_file_gone(Link& link) override REQUIRES(worker_lock);
 
-  std::string fence(memory::MarkPattern pattern) const;
+  std::string fence(memory::MarkPattern pattern) const REQUIRES(worker_lock);
   void wait_for_posting_threads(const Link& link) REQUIRES(worker_lock);
 
   void watch(Link& link);
-  void answer_bell();
+  void answer_bell() REQUIRES(worker_lock);
   void stop_watching_idle_links();
   bool serve(Link& link, uint32_t max_messages, size_t max_bytes) REQUIRES(worker_lock);
   void dispatch(Link& link, const Header& header, std::span<const std::byte> body)
