@@ -38,11 +38,11 @@ int main(int argc, char** argv) {
   }
   const int is_put = strcmp(argv[1], "put") == 0;
   int rank = 0;
-  char* buffer = NULL;
+  char* buffer = malloc((size_t)size);
   MPI_Win window;
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  MPI_Win_allocate(size, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &buffer, &window);
+  MPI_Win_create(buffer, size, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
   memset(buffer, 1, (size_t)size);
   MPI_Barrier(MPI_COMM_WORLD);
 
@@ -56,5 +56,6 @@ int main(int argc, char** argv) {
   if (rank == 0) printf("%g\n", (MPI_Wtime() - start) / count / (is_put ? 1 : 2));
   MPI_Win_free(&window);
   MPI_Finalize();
+  free(buffer);
   return 0;
 }

@@ -13,10 +13,11 @@ from pathlib import Path
 
 import api
 import checking
-import ecosystem
 import iwarp
 import matches
+import ordinary
 import plots
+import posting
 import resources
 import roce
 import scaling
@@ -25,7 +26,7 @@ import storage
 from running import Machine
 
 ROOT = Path(__file__).resolve().parents[2]
-TABLES = (speed, roce, iwarp, ecosystem, checking, api, storage, resources, scaling)
+TABLES = (ordinary, speed, roce, iwarp, posting, checking, api, storage, resources, scaling)
 ROWS = [name for table in TABLES for name in table.ROWS]
 TIERS = ["auto", "map", "copy", "ring"]
 
@@ -48,7 +49,7 @@ def parse_options() -> argparse.Namespace:
     add(
         "--tiers",
         type=list_of(TIERS),
-        default="auto,map,ring",
+        default="map,ring",
         help=f"for the speed rows, some of {', '.join(TIERS)}; default %(default)s",
     )
     add("--rounds", type=int, default=5, help="default %(default)s")
@@ -82,12 +83,14 @@ def main() -> int:
     if options.plots:
         return 0 if plots.make(machine, options.plots, options.rounds) else 1
     complete = True
+    if chosen := {name: ordinary.ROWS[name] for name in options.rows if name in ordinary.ROWS}:
+        complete &= matches.report(machine, ordinary.TITLE, chosen, options.rounds)
     if names := [name for name in options.rows if name in speed.ROWS]:
         complete &= speed.report(machine, names, options.tiers, options.rounds)
     for title, rows in (
         (" ".join(roce.WIRE), roce.ROWS),
         (" ".join(iwarp.WIRE), iwarp.ROWS),
-        (ecosystem.TITLE, ecosystem.ROWS),
+        (posting.TITLE, posting.ROWS),
         (checking.TITLE, checking.ROWS),
     ):
         if chosen := {name: rows[name] for name in options.rows if name in rows}:

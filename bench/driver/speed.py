@@ -166,6 +166,5 @@ def report(machine: Machine, names: Sequence[str], tiers: Sequence[str], rounds:
     for tier in tiers:
         table = [cells(row, runs[tier], runs[row.yardstick]) for row, runs in measured.items()]
         width = len(HEADER) if tier == "map" else HEADER.index("Target")  # They are for that tier.
-        title = "Default settings" if tier == "auto" else f"--shm-tier {tier}"
-        print_table(title, HEADER[:width], [line[:width] for line in table])
+        print_table(f"--shm-tier {tier}", HEADER[:width], [line[:width] for line in table])
     return not any(one.failed for runs in measured.values() for one in runs.values())

@@ -1,4 +1,5 @@
 add_library(farwire_host STATIC
+  core_shortage.cpp
   counter_reader.cpp
   counters.cpp
   cross_memory.cpp

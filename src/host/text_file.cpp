@@ -1,8 +1,10 @@
 #include "host/text_file.hpp"
 
 #include <fcntl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 
@@ -23,6 +25,14 @@ std::optional<std::string> read_text_file(const std::string& path) {
   }
   if (text.ends_with('\n')) text.pop_back();
   return text;
+}
+
+std::string_view read_start_of(const char* path, std::span<char> buffer) {
+  const long file = syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
+  if (file < 0) return {};
+  const long size = syscall(SYS_read, file, buffer.data(), buffer.size());
+  syscall(SYS_close, file);
+  return {buffer.data(), static_cast<size_t>(std::max(size, 0L))};
 }
 
 bool is_proc_ours() {

@@ -1,6 +1,5 @@
 #include "memory/lanes.hpp"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -26,11 +25,7 @@ using ShortText = std::array<char, 96>;
 // The start of a file under /proc/PID/task/TID. Empty if it cannot be read.
 std::string_view read_thread_file(pid_t process, pid_t thread, const char* name, ShortText& text) {
   *fmt::format_to(text.data(), "/proc/{}/task/{}/{}", process, thread, name) = '\0';
-  const long file = syscall(SYS_openat, AT_FDCWD, text.data(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) return {};
-  const long size = syscall(SYS_read, file, text.data(), text.size());
-  syscall(SYS_close, file);
-  return {text.data(), static_cast<size_t>(std::max(size, 0L))};
+  return host::read_start_of(text.data(), text);
 }
 
 // A thread stops, freezes or runs a signal handler only between system calls. Within a

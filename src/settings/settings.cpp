@@ -28,8 +28,10 @@ constexpr auto tiers = std::to_array<Choice<ShmTier>>({{"auto", ShmTier::automat
                                                        {"map", ShmTier::map},
                                                        {"copy", ShmTier::copy},
                                                        {"ring", ShmTier::ring}});
-constexpr auto pollings =
-    std::to_array<Choice<Polling>>({{"adaptive", Polling::adaptive}, {"off", Polling::off}});
+constexpr auto pollings = std::to_array<Choice<Polling>>({{"adaptive", Polling::adaptive},
+                                                          {"off", Polling::off},
+                                                          {"ring", Polling::ring},
+                                                          {"random", Polling::random}});
 
 constexpr auto switches = std::to_array<Choice<bool>>({{"1", true},
                                                        {"on", true},
@@ -208,7 +210,7 @@ constexpr auto options = std::to_array<SettingOption>({
      [](Settings& settings, std::string_view text) {
        return store_number(settings.progress.priority, 1, 99, text);
      }},
-    {"--poll-policy", "FARWIRE_POLL_POLICY", "adaptive|off",
+    {"--poll-policy", "FARWIRE_POLL_POLICY", "adaptive|off|ring|random",
      "Whether to spin and doze on guesses about the program (default: adaptive)",
      [](Settings& settings, std::string_view text) {
        return store_choice(settings.polling, pollings, text);
@@ -238,7 +240,7 @@ constexpr auto options = std::to_array<SettingOption>({
     {"--strict", "FARWIRE_STRICT", nullptr, "Be as unkind as an adapter may be",
      store_switch<&Settings::strict>},
     {"--fault", "FARWIRE_FAULT", "SPEC", "Cause faults, as in loss=2%,qp-error=100", store_faults},
-    {"--seed", "FARWIRE_SEED", "NUMBER", "Chooses the packets that --fault strikes (default: 1)",
+    {"--seed", "FARWIRE_SEED", "NUMBER", "Decides for --fault and --poll-policy random (default: 1)",
      store_seed},
     {"--capture", "FARWIRE_CAPTURE", "FILE", "Record the traffic for Wireshark",
      [](Settings& settings, std::string_view text) {

@@ -30,7 +30,8 @@ inline constexpr uint16_t standard_udp_port = 4791;
 // that peers can map them.
 enum class ShmTier { automatic, map, copy, ring };
 
-enum class Polling { adaptive, off };
+// `ring` and `random` are for tests. They choose the way for shared memory without a guess.
+enum class Polling { adaptive, off, ring, random };
 
 // Where and how urgently the worker's thread runs. By default, as the thread that starts it.
 struct ThreadPlace {

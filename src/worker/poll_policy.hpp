@@ -25,18 +25,31 @@ class PollPolicy {
   static constexpr uint32_t busy_polls = 32;
   // One poll that has worked for this long counts as that many.
   static constexpr Duration bulk_time = 20us;
+  // Wake-ups can come so close together that a polling program has made no poll between them.
+  static constexpr Duration pause_in_polling = 200us;
   // A tick takes some 20 us from a polling core, so they grow rarer while the polling lasts.
   static constexpr Duration first_tick = 1ms;
   static constexpr Duration tick_after(Duration tick) {
     return std::min<Duration>(tick + 1ms, 8ms);
   }
-  // A peer that polls answers well within this, and a wake-up takes about as long again.
-  static constexpr Duration patience_with_a_poller = 4us;
+  // About what it takes from the two cores together.
+  static constexpr Duration cost_of_a_wakeup = 50us;
+  // A thread that takes each message of a stream as it comes makes the sender wait for each line.
+  static constexpr Duration shortest_round_of_a_stream = 1500ns;
+  // A peer that polls answers within a few microseconds, or has stopped polling. But if it has
+  // answered for long, it is more likely to have met an interrupt.
+  static constexpr Duration patience_with_a_poller(uint32_t prompt_answers) {
+    return std::min<Duration>(4us + prompt_answers * 100ns, cost_of_a_wakeup);
+  }
+  // Reading the clock doubles the time of an empty poll.
+  static constexpr uint32_t polls_between_timer_checks = 4;
 
-  explicit PollPolicy(Polling polling) : is_on_(polling == Polling::adaptive) {}
+  explicit PollPolicy(Polling polling) : is_on_(polling != Polling::off) {}
 
   // Whether threads doze, and locks spin and are biased.
   bool is_on() const { return is_on_; }
+  // After work that its sender could have done itself, more is likely to follow.
+  Duration linger() const { return is_on_ ? cost_of_a_wakeup : 0us; }
   // Each look at a receiver's credits takes their line from it, while it is posting more.
   Duration pause_for_credits() const { return is_on_ ? 3us : 0us; }
   // Asking whose a slot is would cost each datagram a system call.

@@ -173,7 +173,7 @@ Task* Worker::take_due_task(Instant now) {
 }
 
 bool Worker::run_due_tasks() {
-  const Instant now = now_();
+  const Instant now = latest_check_ = now_();
   if (next_due_.load(std::memory_order_relaxed) > now) return false;
   const NoCancellation no_cancellation;
   constexpr int tasks_per_round = 16;
@@ -247,20 +247,45 @@ void Worker::serve_once() {
   const WorkerLock lock(*this);
   if (attention_.load() != Attention::awake) announce(Attention::awake);
   wake_sent_.store(false);
+  expects_more_ = false;
   const bool worked = work();
   for (const epoll_event& event : events) {
     const auto fd = static_cast<size_t>(event.data.fd);
     if (fd < watchers_.size() && watchers_[fd] != nullptr) watchers_[fd]->on_readable();
   }
-  if (!(worked && polls_.load() < busy_polls && work()) && !settle()) announce(Attention::awake);
+  if (lingers() || (worked && polls_.load() < busy_polls && work())) return;
+  if (!settle()) announce(Attention::awake);
+}
+
+// Looks for more, until it is time to look at the descriptors too. False once none is expected.
+bool Worker::lingers() {
+  if (!expects_more_ && lingers_until_ == Instant{}) return false;
+  Instant now = Clock::now();
+  for (const Instant end = now + policy_.linger(); now < end && !lock_.is_wanted();
+       now = Clock::now()) {
+    if (std::exchange(expects_more_, false)) lingers_until_ = now + policy_.linger();
+    if (now >= lingers_until_ || polls_.load() >= busy_polls) break;
+    if (!work()) continue;
+    work();
+    while (Clock::now() < now + PollPolicy::shortest_round_of_a_stream) relax();
+  }
+  if (expects_more_) lingers_until_ = now + policy_.linger();
+  if (now >= lingers_until_ || polls_.load() >= busy_polls) lingers_until_ = {};
+  return lingers_until_ != Instant{};
+}
+
+bool Worker::is_program_polling() {
+  if (awaits_event_.exchange(false)) polled_until_ = {};
+  if (polls_.load() >= busy_polls) polled_until_ = Clock::now() + PollPolicy::pause_in_polling;
+  return polled_until_ != Instant{} && Clock::now() < polled_until_;
 }
 
 // Leaves the work to a polling program, or else to a wake-up. False if more has turned up.
 bool Worker::settle() {
-  if (policy_.is_on() && polls_.load() >= busy_polls) {
+  if (policy_.is_on() && is_program_polling()) {
     announce(Attention::dozing);
     // Pairs with expect_no_polls(): either it sees us dozing or we see its reset.
-    if (polls_.load() >= busy_polls) return true;
+    if (is_program_polling()) return true;
   }
   announce(Attention::asleep);
   return !work();

@@ -144,9 +144,12 @@ class alignas(4096) Worker {
     return true;
   }
 
+  // A source expects more of the same soon, so the thread stays awake for a moment.
+  void expect_more() REQUIRES(worker_lock) { expects_more_ = true; }
   // The program is about to wait for an event, so the thread must not count on its polling.
   void expect_no_polls() {
     polls_.store(0);
+    awaits_event_.store(true);
     if (attention_.load() == Attention::dozing) wake();
   }
   // A program may end on seeing a completion, and its peer must not then go unanswered. So a source
@@ -174,8 +177,11 @@ class alignas(4096) Worker {
   bool work() REQUIRES(worker_lock) {
     bool worked = false;
     for (Source* source : sources_) worked |= source->poll();
-    if (next_due_.load(std::memory_order_relaxed) != never) worked |= run_due_tasks();
-    return worked;
+    const Instant due = next_due_.load(std::memory_order_relaxed);
+    if (due == never) return worked;
+    const bool can_wait = due > latest_check_ && is_polled() &&
+                          ++unchecked_polls_ % PollPolicy::polls_between_timer_checks != 0;
+    return (!can_wait && run_due_tasks()) || worked;
   }
   bool run_due_tasks() REQUIRES(worker_lock);
   Task* take_due_task(Instant now);
@@ -183,6 +189,8 @@ class alignas(4096) Worker {
 
   void thread_main();
   void serve_once();
+  bool lingers() REQUIRES(worker_lock);
+  bool is_program_polling();
   bool settle() REQUIRES(worker_lock);
   void announce(Attention attention) REQUIRES(worker_lock);
   void wake();
@@ -193,6 +201,9 @@ class alignas(4096) Worker {
   std::atomic<uint32_t> polls_{0};
   std::atomic<Attention> attention_{Attention::awake};
   std::atomic<bool> owes_answers_{false};
+  bool expects_more_ = false;
+  uint32_t unchecked_polls_ = 0;
+  Instant latest_check_{};
 
   alignas(64) Mutex tasks_lock_;
   Task::Queue tasks_ GUARDED_BY(tasks_lock_);
@@ -201,6 +212,9 @@ class alignas(4096) Worker {
   std::atomic<bool> wake_sent_{false};
 
   std::vector<Watcher*> watchers_;  // By descriptor.
+  std::atomic<bool> awaits_event_{false};
+  Instant polled_until_{};
+  Instant lingers_until_{};
   int unlocked_fd_ = -1;
   std::function<void()> unlocked_handler_;
   Descriptor epoll_;

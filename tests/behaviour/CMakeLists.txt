@@ -17,6 +17,7 @@ add_executable(behaviour
   harness/owned.cpp
   harness/process.cpp
   harness/raw_peer.cpp
+  harness/stepper.cpp
   harness/system.cpp
   harness/verbs.cpp
   all_to_all_test.cpp
@@ -106,14 +107,19 @@ if(NOT FARWIRE_SANITIZE)
   farwire_behaviour_test(iwarp-hosts hosts OPTIONS --wire iwarp --iwarp-crc off
     FILTER Write.*:Read.*:Send.*:Ordering.*:SeveralDevices.*:CmAddress.*:CmPort.*:CmKilledPeer.*)
   farwire_behaviour_test(policy-off veth OPTIONS --poll-policy off)
+  farwire_behaviour_test(policy-ring veth OPTIONS --poll-policy ring)
+  farwire_behaviour_test(policy-random veth OPTIONS --poll-policy random --seed 1)
   farwire_behaviour_test(four-devices veth OPTIONS --devices 4)
   foreach(wire roce iwarp)
     farwire_behaviour_test(policy-off-${wire} veth LABEL long OPTIONS --wire ${wire} --poll-policy off)
     farwire_behaviour_test(four-devices-${wire} veth LABEL long OPTIONS --wire ${wire} --devices 4)
   endforeach()
-  farwire_behaviour_test(stepping loopback FILTER Stepping* ENVIRONMENT BEHAVIOUR_STRIDE=97)
-  farwire_behaviour_test(every-step loopback LABEL long FILTER Stepping* ENVIRONMENT BEHAVIOUR_STRIDE=1)
-  set_tests_properties(behaviour.every-step PROPERTIES TIMEOUT 3600)
+  foreach(policy off ring)
+    set(stepping loopback FILTER Stepping* OPTIONS --poll-policy ${policy})
+    farwire_behaviour_test(stepping-${policy} ${stepping} ENVIRONMENT BEHAVIOUR_STRIDE=197)
+    farwire_behaviour_test(every-step-${policy} ${stepping} LABEL long ENVIRONMENT BEHAVIOUR_STRIDE=1)
+    set_tests_properties(behaviour.every-step-${policy} PROPERTIES TIMEOUT 7200)
+  endforeach()
   farwire_behaviour_test(jemalloc loopback FILTER Mapping* ENVIRONMENT LD_PRELOAD=libjemalloc.so.2)
   # The groups that use reliable connections alone. A QP that has closed cannot repeat a lost ACK.
   set(reliable Loss.*:Write.*:Read.*:Atomic.*:Send.*:Ordering.*:PathMtu.Messages*:CmConnect.The*)

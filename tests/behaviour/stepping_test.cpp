@@ -1,9 +1,7 @@
 // Shared memory's protocol with a stop or a death at every step. The steps are the machine
-// instructions of one call, through which ptrace takes the peer one by one.
-//
-// BEHAVIOUR_STRIDE=1 takes all steps, and N every Nth, from the one that BEHAVIOUR_SEED names.
+// instructions of one call.
 
-#include <sys/ptrace.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -11,10 +9,8 @@
 #include <tuple>
 
 #include "harness/end.hpp"
+#include "harness/stepper.hpp"
 #include "harness/system.hpp"
-
-// NOLINTNEXTLINE(bugprone-reserved-identifier)
-extern "C" [[gnu::weak, gnu::visibility("default")]] const ptrdiff_t __rseq_offset;
 
 namespace behaviour {
 namespace {
@@ -22,105 +18,19 @@ namespace {
 // Longer than a word, so that a copy has a middle.
 constexpr size_t stepped_size = 40;
 
-// The peer calls it on both sides of the call that is stepped through.
-void mark_step() { syscall(SYS_tkill, gettid(), SIGUSR1); }
+// Long enough to be split.
+constexpr size_t split_size = 64 * kib;
 
-// Holds a child's main thread, and lets it go on when it is destroyed.
-class Stepper {
- public:
-  explicit Stepper(pid_t child) : child_(child) {
-    check(error_of(ptrace(PTRACE_SEIZE, child_, nullptr, nullptr)));
-  }
-  ~Stepper() {
-    for (const int thread : frozen_) ptrace(PTRACE_DETACH, thread, nullptr, nullptr);
-    if (!is_dead_) ptrace(PTRACE_DETACH, child_, nullptr, nullptr);
-  }
-  Stepper(const Stepper&) = delete;
-  Stepper& operator=(const Stepper&) = delete;
+bool shares_all_work() { return variable("FARWIRE_POLL_POLICY", "") == "ring"; }
+constexpr const char* needs_sharing = "only --poll-policy ring makes sure that the work is shared";
 
-  void await_mark() const {
-    if (wait_for_stop(child_) != SIGUSR1) fail("the peer has stopped for another cause");
-  }
+enum class Verb { write, read, atomic, send, long_write, long_read };
 
-  // So that the main thread is left to do their work.
-  void freeze_other_threads() {
-    for (const std::string& name : entries("/proc/" + std::to_string(child_) + "/task")) {
-      const int thread = std::stoi(name);
-      if (thread == child_) continue;
-      wait_until([&] { return status_field(thread, "State").starts_with('S'); });
-      check(error_of(ptrace(PTRACE_SEIZE, thread, nullptr, nullptr)));
-      ptrace(PTRACE_INTERRUPT, thread, nullptr, nullptr);
-      wait_for_stop(frozen_.emplace_back(thread));
-    }
-  }
-
-  // False if the call ends first. Each stop would restart a restartable sequence for ever, so the
-  // kernel hears of one only at the last.
-  bool advance(int steps) const {
-    constexpr ptrdiff_t sequence_field = 8;
-    char* const field = &__rseq_offset != nullptr ? static_cast<char*>(__builtin_thread_pointer()) +
-                                                        __rseq_offset + sequence_field
-                                                  : nullptr;
-    long sequence = 0;
-    for (int step = 0; step < steps; ++step) {
-      ptrace(PTRACE_SINGLESTEP, child_, nullptr, nullptr);
-      if (wait_for_stop(child_) == SIGUSR1) return false;
-      const long named = field != nullptr ? ptrace(PTRACE_PEEKDATA, child_, field, nullptr) : 0;
-      if (named == 0) continue;
-      sequence = named;
-      ptrace(PTRACE_POKEDATA, child_, field, nullptr);
-    }
-    if (sequence != 0) ptrace(PTRACE_POKEDATA, child_, field, sequence);
-    return true;
-  }
-
-  void kill(Process& process) {
-    ::kill(child_, SIGKILL);
-    for (const int thread : std::exchange(frozen_, {})) waitpid(thread, nullptr, __WALL);
-    process.kill();
-    is_dead_ = true;
-  }
-
- private:
-  static int wait_for_stop(pid_t thread) {
-    int status = 0;
-    if (waitpid(thread, &status, __WALL) != thread || !WIFSTOPPED(status))
-      fail("the peer has gone");
-    return WSTOPSIG(status);
-  }
-
-  pid_t child_;
-  std::vector<int> frozen_;
-  bool is_dead_ = false;
-};
-
-// Calls `try_step(step)` until that says that the call has no such step.
-void for_each_step(const std::function<bool(int)>& try_step) {
-  const int stride = std::stoi(variable("BEHAVIOUR_STRIDE", ""));
-  const int first = std::stoi(variable("BEHAVIOUR_SEED", "1")) % stride;
-  keep_to_one_core();  // A step then needs no other core to wake.
-  const Node keeps_the_device_open;
-  int step = first;
-  for (; !testing::Test::HasFailure(); step += stride) {
-    SCOPED_TRACE("at step " + std::to_string(step));
-    if (!try_step(step)) break;
-  }
-  EXPECT_GT(step, 100) << "no call is that short";
+bool reads(Verb verb) { return verb == Verb::read || verb == Verb::long_read; }
+size_t size_of(Verb verb) {
+  return verb == Verb::atomic ? 8 : verb >= Verb::long_write ? split_size : stepped_size;
 }
 
-constexpr const char* needs =
-    "it needs BEHAVIOUR_STRIDE, shared memory, x86-64, ptrace and no sanitizer";
-
-bool can_step() {
-#if defined(__x86_64__)
-  return !variable("BEHAVIOUR_STRIDE", "").empty() && on_shared_memory() && !sanitized &&
-         may_read_its_child();
-#else
-  return false;  // A step would break each load-exclusive's hold.
-#endif
-}
-
-enum class Verb { write, read, atomic, send };
 enum class Blow { deregistration, qp_error, death };
 using Case = std::tuple<Verb, Blow, bool>;
 
@@ -135,14 +45,14 @@ class SteppedInitiator : public testing::TestWithParam<Case> {
     signal(SIGUSR1, SIG_IGN);
     const End end(link, {.timeout = 8, .retry_count = 1});
     const auto request_for = [&](Remote remote) {
-      const ibv_sge local = end.buffer.sge(0, stepped_size);
+      const ibv_sge local = end.buffer.sge(0, size_of(verb));
       if (verb == Verb::send) return Wr::send({local});
       if (verb == Verb::atomic) return Wr::fetch_add(end.buffer.sge(0, 8), remote, 1);
-      return verb == Verb::read ? Wr::read({local}, remote) : Wr::write({local}, remote);
+      return reads(verb) ? Wr::read({local}, remote) : Wr::write({local}, remote);
     };
     const auto remote = link.hear<Remote>();
-    end.qp.complete(request_for(remote + page));  // The first request finds the way.
-    fill(end.buffer.bytes(0, stepped_size), 2);
+    end.qp.complete(request_for(remote + split_size));  // The first request finds the way.
+    fill(end.buffer.bytes(0, size_of(verb)), 2);
     Wr request = request_for(remote);
     ibv_send_wr* const raw = request.raw();
     ibv_send_wr* failed = nullptr;
@@ -153,8 +63,7 @@ class SteppedInitiator : public testing::TestWithParam<Case> {
     mark_step();
     check(error);
     const ibv_wc_status status = end.completion().status;
-    link.tell(
-        Outcome{status, holds(end.buffer.bytes(0, verb == Verb::atomic ? 8 : stepped_size), 1)});
+    link.tell(Outcome{status, holds(end.buffer.bytes(0, size_of(verb)), 1)});
     leave();
   }
 
@@ -162,13 +71,14 @@ class SteppedInitiator : public testing::TestWithParam<Case> {
     const auto [verb, blow, is_mapped] = GetParam();
     Process peer([verb = verb](const Link& link) { initiate(link, verb); }, Host::same);
     const End end(peer.link());
-    const File file(File::Kind::sealed_memfd, 2 * page);
-    const Pages pages = is_mapped ? Pages(2 * page, MAP_SHARED, file.fd()) : Pages(2 * page);
+    const File file(File::Kind::sealed_memfd, 2 * split_size);
+    const Pages pages =
+        is_mapped ? Pages(2 * split_size, MAP_SHARED, file.fd()) : Pages(2 * split_size);
     Region region(end.pd.get(), pages.bytes());
-    const Bytes target = pages.bytes(0, stepped_size);
+    const Bytes target = pages.bytes(0, size_of(verb));
     fill(target, 1);
     const uint64_t first_word = load_word(target);
-    end.qp.post_receive({region.sge(page, page)});
+    end.qp.post_receive({region.sge(split_size, page)});
     end.qp.post_receive({region.sge(0, page)});
     end.link.tell(region.remote());
     if (verb == Verb::send) end.success();
@@ -201,9 +111,9 @@ class SteppedInitiator : public testing::TestWithParam<Case> {
       const uint64_t added = load_word(seen) - first_word;
       EXPECT_TRUE(added == 1 || (added == 0 && !has_succeeded)) << added;
     }
-    if (verb == Verb::atomic || verb == Verb::read) {
+    if (verb == Verb::atomic || reads(verb)) {
       EXPECT_TRUE(!has_succeeded || outcome.has_original);
-    } else if (has_succeeded || is_received || holds(Bytes(seen).last(1), 2, stepped_size - 1)) {
+    } else if (has_succeeded || is_received || holds(Bytes(seen).last(1), 2, size_of(verb) - 1)) {
       EXPECT_TRUE(holds(seen, 2));
     }
     if (verb == Verb::send && has_succeeded) {
@@ -214,12 +124,12 @@ class SteppedInitiator : public testing::TestWithParam<Case> {
 };
 
 TEST_P(SteppedInitiator, CompletesTruthfullyAndLandsNothingLate) {
-  SKIP_IF(!can_step(), needs);
+  SKIP_IF(!can_step(), needs_of_stepping);
   run([] { for_each_step(try_step); });
 }
 
 std::string name_of_case(const testing::TestParamInfo<Case>& info) {
-  constexpr std::array verbs{"Write", "Read", "Atomic", "Send"};
+  constexpr std::array verbs{"Write", "Read", "Atomic", "Send", "LongWrite", "LongRead"};
   constexpr std::array blows{"Deregistration", "QpError", "Death"};
   const auto [verb, blow, is_mapped] = info.param;
   return std::string(is_mapped ? "Mapped" : "") + verbs.at(static_cast<size_t>(verb)) + "Meets" +
@@ -233,9 +143,23 @@ INSTANTIATE_TEST_SUITE_P(
                      testing::Bool()),
     name_of_case);
 
+INSTANTIATE_TEST_SUITE_P(SteppingLong, SteppedInitiator,
+                         testing::Combine(testing::Values(Verb::long_write, Verb::long_read),
+                                          testing::Values(Blow::deregistration, Blow::qp_error,
+                                                          Blow::death),
+                                          testing::Values(false)),
+                         name_of_case);
+
+void poll_between_marks(const End& end) {
+  ibv_wc completion;
+  mark_step();
+  ibv_poll_cq(end.cq.get(), 1, &completion);
+  mark_step();
+}
+
 // Behind an SRQ there are no credits, so each Send waits for the receiver's answer.
 TEST(Stepping, AReceiverThatDiesLeavesItsSenderATruthfulCompletion) {
-  SKIP_IF(!can_step(), needs);
+  SKIP_IF(!can_step(), needs_of_stepping);
   const auto try_step = [](int step) {
     const Pages common(page, MAP_SHARED | MAP_ANONYMOUS);
     Process peer(
@@ -249,10 +173,7 @@ TEST(Stepping, AReceiverThatDiesLeavesItsSenderATruthfulCompletion) {
           link.sync();
           end.success();
           link.sync();
-          ibv_wc completion;
-          mark_step();
-          ibv_poll_cq(end.cq.get(), 1, &completion);
-          mark_step();
+          poll_between_marks(end);
           await_death();
         },
         Host::same);
@@ -280,6 +201,144 @@ TEST(Stepping, AReceiverThatDiesLeavesItsSenderATruthfulCompletion) {
   };
   run([&] { for_each_step(try_step); });
 }
+
+// An owner that stops or dies in the poll that would do the work which its peer has left to it.
+class SteppedOwner : public testing::TestWithParam<std::tuple<bool, bool>> {
+ protected:
+  void SetUp() override {
+    SKIP_IF(!can_step(), needs_of_stepping);
+    SKIP_IF(!shares_all_work(), needs_sharing);
+  }
+
+  static bool is_read() { return std::get<0>(GetParam()); }
+  static bool dies() { return std::get<1>(GetParam()); }
+  static Wr request_for(ibv_sge local, Remote remote) {
+    return is_read() ? Wr::read({local}, remote) : Wr::write({local}, remote);
+  }
+
+  static void own(const Link& to_initiator, const Link& to_stepper, Bytes bytes) {
+    signal(SIGUSR1, SIG_IGN);
+    const End end(to_initiator);
+    const Region region(end.pd.get(), bytes);
+    to_initiator.tell(region.remote());
+    to_stepper.sync();
+    poll_between_marks(end);
+    end.qp.complete(Wr::write({}, end.remote));  // It has then read its ring to the end.
+    to_stepper.sync();
+    await_death();
+  }
+
+  static bool try_short_request(int step) {
+    const Pages common(page, MAP_SHARED | MAP_ANONYMOUS);
+    Process peer([&](const Link& link) { own(link, link, common.bytes()); }, Host::same);
+    const End end(peer.link(), impatient);
+    const auto remote = end.link.hear<Remote>();
+    const Bytes ours = end.buffer.bytes(0, stepped_size);
+    const Bytes theirs = common.bytes(0, stepped_size);
+    const Bytes destination = is_read() ? ours : theirs;
+    const Wr request = request_for(end.buffer.sge(0, stepped_size), remote);
+    end.qp.complete(request);  // The first request finds the way.
+    fill(is_read() ? theirs : ours, 5);
+
+    std::optional<Stepper> stepper(peer.pid());
+    end.sync();
+    stepper->await_mark();
+    stepper->freeze_other_threads();
+    end.qp.post(request);
+    const bool has_step = stepper->advance(step);
+    // A message that the owner has claimed waits for it. Any other is taken back.
+    std::optional<ibv_wc> completion;
+    const auto deadline = std::chrono::steady_clock::now() + 40ms;
+    while (!completion && std::chrono::steady_clock::now() < deadline)
+      completion = poll_one(end.cq.get());
+    if (!completion) {
+      dies() ? stepper->kill(peer) : stepper.reset();
+      completion = end.completion();
+    }
+    EXPECT_TRUE(completion->status == IBV_WC_SUCCESS ||
+                (dies() && completion->status == IBV_WC_RETRY_EXC_ERR));
+    EXPECT_TRUE(completion->status != IBV_WC_SUCCESS || holds(destination, 5));
+    if (dies()) return has_step;
+
+    std::ranges::fill(destination, std::byte{});
+    stepper.reset();
+    end.sync();
+    EXPECT_TRUE(is_zero(destination)) << "bytes have landed after the completion";
+    end.qp.complete(request);
+    EXPECT_TRUE(holds(destination, 5));
+    return has_step;
+  }
+
+  // The initiator is held just after its offer. The owner is its child, since only those can talk.
+  static bool try_half_copy(int step) {
+    const Pages common(2 * split_size, MAP_SHARED | MAP_ANONYMOUS);
+    const Bytes first = common.bytes(0, split_size);
+    const Bytes second = common.bytes(split_size);
+    const Bytes destination = is_read() ? first : second;
+    std::array<int, 2> sockets{};
+    check(error_of(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets.data())));
+    Process initiator(
+        [&](const Link& link) {
+          signal(SIGUSR1, SIG_IGN);
+          Process owner([&](const Link& up) { own(up, Link(sockets[1]), second); }, Host::same);
+          const End end(owner.link(), impatient);
+          const Region region(end.pd.get(), first);
+          const Wr request = request_for(region.sge(), end.link.hear<Remote>());
+          end.qp.complete(request);
+          link.tell(owner.pid());
+          link.sync();
+          mark_step();
+          link.tell(end.qp.perform(request));
+          link.sync();
+          owner.kill();
+          leave();
+        },
+        Host::same);
+    const Link to_owner(sockets[0]);
+    const auto owner = initiator.link().hear<pid_t>();
+    fill(is_read() ? second : first, 6);
+
+    std::optional<Stepper> helper(owner);
+    to_owner.sync();
+    helper->await_mark();
+    helper->freeze_other_threads();
+    bool has_step = false;
+    {
+      const Stepper offerer(initiator.pid());
+      initiator.link().sync();
+      offerer.await_mark();
+      offerer.advance_to_system_call(is_read() ? SYS_process_vm_readv : SYS_process_vm_writev);
+      has_step = helper->advance(step);
+      if (dies()) helper->kill();
+    }
+    const auto status = initiator.link().hear<ibv_wc_status>();
+    EXPECT_TRUE(status == IBV_WC_SUCCESS || dies()) << "it must not wait for a stopped helper";
+    EXPECT_TRUE(status != IBV_WC_SUCCESS || holds(destination, 6));
+
+    std::ranges::fill(destination, std::byte{});
+    helper.reset();
+    dies() ? static_cast<void>(waitpid(owner, nullptr, __WALL)) : to_owner.sync();
+    EXPECT_TRUE(is_zero(destination)) << "bytes have landed after the completion";
+    initiator.link().sync();
+    initiator.join();
+    for (const int socket : sockets) close(socket);
+    return has_step;
+  }
+};
+
+TEST_P(SteppedOwner, AShortRequestIsCarriedOutOnce) {
+  run([] { for_each_step(try_short_request); });
+}
+
+TEST_P(SteppedOwner, ALongCopyNeedsNoHelperAndNothingLandsAfterIt) {
+  run([] { for_each_step(try_half_copy); });
+}
+
+INSTANTIATE_TEST_SUITE_P(Stepping, SteppedOwner, testing::Combine(testing::Bool(), testing::Bool()),
+                         [](const auto& instance) {
+                           return std::string(std::get<0>(instance.param) ? "Read" : "Write") +
+                                  (std::get<1>(instance.param) ? "MeetsDeath" : "MeetsStop");
+                         });
 
 }  // namespace
 }  // namespace behaviour

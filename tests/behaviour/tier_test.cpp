@@ -71,6 +71,34 @@ TEST_F(Tier, AThreadedProgramsMemoryIsMovedOnlyOnRequest) {
   });
 }
 
+TEST_F(Tier, AStreamToAPassiveOwnerTakesTheRingAndItsThreadSleepsAfterwards) {
+  SKIP_IF(ordinary() != "copy" || variable("FARWIRE_POLL_POLICY", "") == "off",
+          "there is no choice to make");
+  SKIP_IF(sanitized, "a sanitizer leaves gaps between the posts");
+  connected(
+      {.depth = 256},
+      [](End& a) {
+        Wr write = Wr::write({a.buffer.sge(0, 8)}, a.remote);
+        std::vector<ibv_send_wr> chain(255, *write.unsignalled().raw());
+        for (size_t n = 1; n < chain.size(); ++n) chain[n - 1].next = &chain[n];
+        wait_until([&] {
+          ibv_send_wr* refused = nullptr;
+          check(ibv_post_send(a.qp.get(), chain.data(), &refused));
+          a.qp.complete(Wr::write({}, a.remote));
+          return counter("/wires/shm/ring/write/bytes") != 0;
+        });
+        a.sync();
+      },
+      [](End& b) {
+        b.sync();
+        for (const std::string& name : entries("/proc/self/task")) {
+          const int thread = std::stoi(name);
+          wait_until(
+              [&] { return thread == gettid() || status_field(thread, "State").starts_with('S'); });
+        }
+      });
+}
+
 TEST_F(Tier, NobodyIsLetPastYama) {
   const bool copies = shm_tier() != "ring" && may_read_its_parent();
   connected([](End& b) { expose(b, Pages(tier_size).bytes(8)); },

@@ -144,6 +144,7 @@ struct SendRequest {
     uint32_t end;
     uint32_t receives_before;
     bool awaits_answer;
+    bool is_revocable;
   };
 
   uint64_t id;

@@ -9,6 +9,8 @@ add_library(farwire_shm STATIC
   links.cpp
   peer_memory.cpp
   peer_qp.cpp
+  ring_offers.cpp
   shm_transport.cpp
+  split_copy.cpp
   target.cpp)
 target_link_libraries(farwire_shm PUBLIC farwire_core)

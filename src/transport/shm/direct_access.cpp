@@ -71,12 +71,18 @@ DirectAccess::Result DirectAccess::advance_in(memory::Lane& lane, SendRequest& r
   const uint32_t size = std::min(rest, direct_piece);
   const std::optional<Path> tier = peer.tier_for(view, address, size);
   if (!tier || (is_atomic && tier != Path::map)) return {Kind::by_ring};
+  const bool is_revocable = tier == Path::copy && may_be_revoked(request);
+  // Without a serial, the view waits for a file.
+  const bool is_unmapped = tier == Path::copy && view_.memory == nullptr && view_.serial != 0;
+  unmapped_key_ = is_unmapped ? std::optional(request.remote.key) : std::nullopt;
   if (!is_ring_drained) [[unlikely]] {
-    return {rest <= short_payload ? Kind::by_ring : Kind::after_ring};
+    if (rest > short_payload) return {Kind::after_ring};
+    return {is_revocable ? Kind::revocably : Kind::by_ring};
   }
-
+  if (is_revocable) offers_.begin_call();
   const Kind moved = move(lane, request, offset, view, address, size);
   if (moved == Kind::moved) {
+    if (is_revocable) offers_.end_call();
     request.path = std::min(request.path, *tier);
     return {moved, size};
   }
@@ -96,11 +102,11 @@ DirectAccess::Kind DirectAccess::move(memory::Lane& lane, SendRequest& request, 
   }
 
   const bool writes = request.opcode == Opcode::write;
+  const auto direction = writes ? PeerMemory::Direction::to_peer : PeerMemory::Direction::from_peer;
   auto moved = PeerMemory::Moved::not_this_way;
   const auto move_piece = [&](std::byte* local, uint32_t piece) {
-    const uint64_t remote = std::exchange(address, address + piece);
-    moved = writes ? link_.peer().write(lane, view, remote, local, piece)
-                   : link_.peer().read(lane, view, remote, local, piece);
+    moved = link_.split_copy().move(lane, direction, view, std::exchange(address, address + piece),
+                                    local, piece);
     return moved == PeerMemory::Moved::yes;
   };
   if (buffers.for_each(offset, size, writes ? core::Right::local_read : core::Right::local_write,

@@ -22,7 +22,8 @@ Initiator::Initiator(core::QueuePair& qp, const core::Transport& transport,
     : Connection(qp, &transport),
       link_(std::move(link)),
       peer_(qp, *link_),
-      direct_(qp, *link_, peer_),
+      offers_(qp, *link_),
+      direct_(qp, *link_, peer_, offers_),
       next_(qp.sends().tail()),
       presence_(presence) {}
 
@@ -134,6 +135,7 @@ bool Initiator::has_credit() {
 Header Initiator::next_header(Kind kind, Header::Flags flags, uint32_t length) const {
   return {.kind = kind,
           .flags = flags,
+          .generation = peer_.generation(),
           .to_epoch = peer_.epoch(),
           .from_epoch = epoch_,
           .to_qp = peer_.number(),
@@ -160,14 +162,24 @@ Initiator::Step Initiator::push(SendRequest& request, const Header& header, uint
                                 size_t body_size, Fill fill) {
   const Link::Pushed pushed = link_->push(header, body_size, fill);
   if (pushed != Link::Pushed::yes) [[unlikely]] {
-    return pushed == Link::Pushed::ring_full ? wait_for_ring() : stop_for(IBV_WC_LOC_PROT_ERR);
+    if (pushed != Link::Pushed::ring_full) return stop_for(IBV_WC_LOC_PROT_ERR);
+    if (!header.flags.is_revocable) return wait_for_ring();
+    // A call would have kept this thread busy too.
+    return offers_.await_room() ? Step::again : wait_for_ring();
   }
   ++sequence_;
+  if (header.flags.is_revocable) {
+    request.ticket.is_revocable = true;
+    offered_end_ = sequence_;
+    offers_.note_message();
+    if (!offers_.is_watching()) review_timer_.schedule(offers_.begin_watch());
+    if (header.kind == Kind::read) offers_.note_wait();
+  }
   offset_ += progress;
   budget_ -= std::min<uint32_t>(budget_, static_cast<uint32_t>(body_size));
   if (!header.flags.last) return Step::more;
   if (request.ticket.awaits_answer) {
-    link_->urge();
+    if (!header.flags.is_revocable) link_->urge();
     return Step::finished;
   }
   // A QP closes its record, or a region withdraws its credits, and then the rings are drained. So
@@ -232,7 +244,9 @@ Initiator::Step Initiator::access(SendRequest& request) {
   const bool rides = request.has_immediate && (is_all_placed || request.length <= short_payload);
   using Direct = DirectAccess::Result::Kind;
   const auto [outcome, size] = rides ? DirectAccess::Result{Direct::by_ring}
-                                     : direct_.advance(request, offset_, ring_is_drained());
+                               : direct_.goes_by_ring(request, !is_oldest())
+                                   ? DirectAccess::Result{Direct::revocably}
+                                   : direct_.advance(request, offset_, ring_is_drained());
   switch (outcome) {
     case Direct::moved:
       offset_ += size;
@@ -246,9 +260,12 @@ Initiator::Step Initiator::access(SendRequest& request) {
     case Direct::local_fault:
       retire_before(sequence_);  // The atomic must not run again, and the ring is drained.
       return stop_for(IBV_WC_LOC_PROT_ERR);
-    case Direct::by_ring: break;
+    case Direct::by_ring:
+    case Direct::revocably: break;
   }
-  return request.opcode == Opcode::write ? write_by_ring(request) : fetch_by_ring(request);
+  const bool is_revocable = outcome == Direct::revocably;
+  return request.opcode == Opcode::write ? write_by_ring(request, is_revocable)
+                                         : fetch_by_ring(request, is_revocable);
 }
 
 // Whether an operation in the peer's memory would overtake nothing.
@@ -258,10 +275,12 @@ bool Initiator::ring_is_drained() {
   return executed_ == sequence_ && fetching_ == 0;
 }
 
-[[gnu::noinline]] Initiator::Step Initiator::write_by_ring(SendRequest& request) {
+[[gnu::noinline]] Initiator::Step Initiator::write_by_ring(SendRequest& request,
+                                                           bool is_revocable) {
   const Range rest{request.remote.address + offset_, request.remote.key, request.length - offset_};
   const uint32_t size = std::min(rest.length, ring_piece);
   Header header = header_for(request, Kind::write, size);
+  header.flags.is_revocable = is_revocable;
   request.ticket.awaits_answer = qp().is_reliable();
   header.flags.wants_answer = request.ticket.awaits_answer && header.flags.last;
   return push(request, header, size, sizeof rest + size, [&](std::byte* body) {
@@ -270,9 +289,10 @@ bool Initiator::ring_is_drained() {
   });
 }
 
-[[gnu::noinline]] Initiator::Step Initiator::fetch_by_ring(SendRequest& request) {
+[[gnu::noinline]] Initiator::Step Initiator::fetch_by_ring(SendRequest& request,
+                                                           bool is_revocable) {
   if (fetching_ >= fetch_window) {
-    link_->urge();
+    if (!is_revocable) link_->urge();
     await_resume();
     return Step::held_up;
   }
@@ -283,6 +303,7 @@ bool Initiator::ring_is_drained() {
   Header header = header_for(request, is_atomic ? atomic : Kind::read, size);
   header.immediate = offset_;
   header.length = size;
+  header.flags.is_revocable = is_revocable;
   request.ticket.awaits_answer = true;
   const size_t body_size = sizeof rest + (is_atomic ? sizeof(core::AtomicOperands) : 0);
   const Step step = push(request, header, size, body_size, [&](std::byte* body) {
@@ -290,7 +311,7 @@ bool Initiator::ring_is_drained() {
     if (is_atomic) store(body + sizeof rest, request.remote.operands);
     return true;
   });
-  if (step != Step::held_up) fetching_ += fetch_cost(size);
+  if (step != Step::held_up && step != Step::again) fetching_ += fetch_cost(size);
   return step;
 }
 
@@ -303,6 +324,7 @@ bool Initiator::ring_is_drained() {
 }
 
 [[gnu::noinline]] Initiator::Step Initiator::wait_for_ring() {
+  offers_.note_wait();
   link_->urge();
   retry_at(ring_wait_.next_look(Clock::now()));
   return Step::held_up;
@@ -377,7 +399,7 @@ Duration Initiator::patience_with_peer(bool is_alive) const {
 bool Initiator::meet_peer() {
   const auto executed = peer_.meet();
   if (!executed) return false;
-  sequence_ = executed_ = answered_ = executed->messages;
+  sequence_ = executed_ = answered_ = offered_end_ = executed->messages;
   receives_used_ = executed->receives;
   credits_ = {.posted = executed->receives};
   peer_wait_.reset();
@@ -385,10 +407,42 @@ bool Initiator::meet_peer() {
   return true;
 }
 
+// Taking back
+
+void Initiator::review_offers(Instant now) {
+  const Lock lock(qp().lock());
+  const auto& sends = qp().sends();
+  if (qp().can_send() && !has_failed() && peer_.is_open()) complete_executed();
+  const bool is_waiting = qp().can_send() && !has_failed() && peer_.is_open() && !sends.empty() &&
+                          (!is_oldest() || begun_) &&
+                          is_before(sends.front().ticket.first, offered_end_);
+  if (is_waiting) {
+    const auto [is_neglected, next] = offers_.review(now);
+    if (!is_neglected || !take_back(now)) {
+      if (is_neglected) link_->urge();
+      review_timer_.schedule(next);
+      return resume();
+    }
+    await_resume();
+  }
+  offers_.end_watch(now);
+  resume();
+}
+
+bool Initiator::take_back(Instant now) {
+  const SendRequest::Ticket& oldest = qp().sends().front().ticket;
+  if (!oldest.is_revocable || !peer_.revoke(oldest.first)) return false;
+  offers_.note_taken_back(now, sequence_ - oldest.first);
+  rewind(oldest.first);
+  return true;
+}
+
 // Replies
 
 [[gnu::noinline]] void Initiator::on_reply(const Header& header, std::span<const std::byte> body) {
-  if (header.from_epoch != peer_.epoch() || !qp().can_send() || has_failed()) {
+  // What was taken back says nothing about the requests that have its numbers now.
+  if (header.from_epoch != peer_.epoch() || header.generation != peer_.generation() ||
+      !qp().can_send() || has_failed()) {
     return;
   }
   if (header.kind == Kind::refused) {
@@ -466,7 +520,7 @@ void Initiator::retire_before(uint32_t sequence) {
 void Initiator::rewind(uint32_t sequence) {
   if (!is_oldest() || begun_) receives_used_ = qp().sends().front().ticket.receives_before;
   credits_ = {.posted = receives_used_};
-  sequence_ = executed_ = sequence;
+  sequence_ = executed_ = offered_end_ = sequence;
   start_from_oldest();
 }
 

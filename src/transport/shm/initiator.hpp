@@ -13,6 +13,9 @@ namespace farwire::shm {
 // itself where it can, and sends the rest through the ring. That includes every request which it
 // expects to fail, so that the peer's own responder passes the verdict and suffers the effects,
 // and every one that involves a memory window, an on-demand region or one that has lost pages.
+//
+// Where its own way would be a cross-memory call, it may choose the ring all the same. Such
+// messages are revocable: if the peer leaves them there, it takes them back and makes the calls.
 class Initiator : public core::Connection {
  public:
   Initiator(core::QueuePair& qp, const core::Transport& transport, std::shared_ptr<Link> link,
@@ -39,7 +42,8 @@ class Initiator : public core::Connection {
 
  private:
   // After `held_up`, a wait or a failure has been arranged.
-  enum class Step : uint8_t { finished, more, held_up };
+  // `again` has sent nothing.
+  enum class Step : uint8_t { finished, more, again, held_up };
 
   std::optional<host::Path> send_at_once(std::span<const std::byte> payload, bool solicited) final;
   std::optional<host::Path> write_at_once(std::span<const std::byte> payload, uint64_t iova,
@@ -58,8 +62,8 @@ class Initiator : public core::Connection {
   Step send(core::SendRequest& request);
   Step send_long(core::SendRequest& request);
   Step access(core::SendRequest& request);
-  Step write_by_ring(core::SendRequest& request);
-  Step fetch_by_ring(core::SendRequest& request);
+  Step write_by_ring(core::SendRequest& request, bool is_revocable);
+  Step fetch_by_ring(core::SendRequest& request, bool is_revocable);
 
   Header next_header(Kind kind, Header::Flags flags, uint32_t length) const;
   Header header_for(const core::SendRequest& request, Kind kind, uint32_t size) const;
@@ -87,6 +91,9 @@ class Initiator : public core::Connection {
   Step wait_for_receive();
   Step let_credits_gather();
   Step stop_for(ibv_wc_status status);
+  void review_offers(Instant now) REQUIRES(worker_lock);
+  bool take_back(Instant now);
+
   void on_fetched(const Header& header, std::span<const std::byte> data);
   void on_refused(uint32_t sequence, Refusal refusal) REQUIRES(worker_lock);
   void retire_before(uint32_t sequence);
@@ -95,6 +102,7 @@ class Initiator : public core::Connection {
 
   std::shared_ptr<Link> link_;
   PeerQp peer_;
+  RingOffers offers_;
   DirectAccess direct_;
   Epoch epoch_{};
 
@@ -119,6 +127,8 @@ class Initiator : public core::Connection {
   Backoff receive_wait_;
   Backoff peer_wait_;
   const Presence& presence_;
+  uint32_t offered_end_ = 0;  // The sequence number after the last revocable message.
+  Timer<Initiator, &Initiator::review_offers> review_timer_{qp().device().worker(), *this};
 };
 
 // What a reply with `size` bytes counts for in Initiator::fetching_.

@@ -19,7 +19,7 @@ namespace farwire::shm {
 
 // Raise it with any change to this file, message.hpp, notice.hpp, util/ring.hpp, the key table or
 // memory::Lane.
-inline constexpr uint32_t layout_version = 5;
+inline constexpr uint32_t layout_version = 6;
 
 // Tells one connection of a QP number from the next. Never 0.
 enum class Epoch : uint16_t {};
@@ -39,6 +39,15 @@ struct QpRecord {
     uint32_t receives;  // Receives that they have used up.
   };
 
+  // Settles who carries out a revocable message. The owner sets `end` past it before executing it,
+  // and the peer takes back all that it has sent by raising `generation`. Both use
+  // compare-and-swap.
+  struct alignas(8) Claim {
+    Epoch epoch;
+    uint16_t generation;
+    uint32_t end;
+  };
+
   // The epoch, and open_bit while the QP takes requests. It is set after the rest of this line.
   alignas(cache_line) std::atomic<uint32_t> status;
   std::atomic<uint32_t> access;
@@ -55,6 +64,7 @@ struct QpRecord {
   // `shortest` holds while KeyView::withdrawals() is this. It is written after `credits`.
   std::atomic<uint32_t> withdrawals;
   alignas(cache_line) std::atomic<Executed> executed;
+  std::atomic<Claim> claim;
 };
 
 // A run of pages in a file or a System V segment that peers can map.
@@ -112,6 +122,14 @@ struct Presence {
 struct LinkEnd {
   static constexpr size_t lane_count = 8;
 
+  // Half of a copy that this end has offered. See SplitCopy.
+  struct alignas(8) Offer {
+    enum class Stage : uint32_t { withdrawn, open, claimed, done, failed };
+
+    uint32_t serial;
+    Stage stage;
+  };
+
   alignas(2 * cache_line) std::atomic<bool> watching;  // Whether polls look at `inbox`.
   std::atomic<uint8_t> bell_bit;
   std::atomic<bool> is_attached;  // Whether this end has taken the other's greeting.
@@ -121,6 +139,7 @@ struct LinkEnd {
   // A thread of this end marks a lane while it touches the other end's memory. The mark holds the
   // QP number above the key, both of them the other end's.
   alignas(2 * cache_line) std::array<memory::Lane, lane_count> lanes;
+  alignas(2 * cache_line) std::atomic<Offer> offer;  // Both ends change it.
   RingStorage inbox;
 };
 

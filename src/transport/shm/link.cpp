@@ -29,7 +29,7 @@ bool has_mark(const LinkEnd* end, Predicate matches) {
   urging_ = true;
   consumed_when_urged_ = outbox_->consumed();
   urging_backoff_.reset();
-  schedule(Clock::now() + PollPolicy::patience_with_a_poller);
+  schedule(Clock::now() + patience());
 }
 
 void Link::keep_urging(Instant now) {
@@ -41,10 +41,11 @@ void Link::keep_urging(Instant now) {
     const bool is_working =
         std::exchange(consumed_when_urged_, consumed) != consumed || peer_presence_->busy;
     if (!is_done && is_working) {
-      return schedule(urging_backoff_.next_look(now) + PollPolicy::patience_with_a_poller);
+      return schedule(urging_backoff_.next_look(now) + patience());
     }
     urging_ = false;
     if (is_done) return;
+    consumed_when_woken_ = consumed;
   }
   wake_peer();
 }
@@ -56,10 +57,14 @@ Duration Link::time_stuck(Instant now) {
   return stuck_.waited(now);
 }
 
+bool Link::cancel_calls(memory::MarkPattern pattern) const {
+  peer_lanes_->cancel(pattern);
+  return peer_lanes_->has_call_in_kernel(pattern);
+}
+
 bool Link::fence(memory::MarkPattern pattern) const {
   if (!peer_lanes_) return false;
-  peer_lanes_->cancel(pattern);
-  if (peer_lanes_->has_call_in_kernel(pattern)) return true;
+  if (cancel_calls(pattern)) return true;
   if (has_been_open() && peer_has_died()) return false;
   if (theirs_->restarts && can_supervise_) return peer_lanes_->has_running_thread(pattern);
   // Otherwise a copy through a mapping cannot be cancelled, and neither can one within this

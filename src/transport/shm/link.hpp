@@ -11,6 +11,7 @@
 #include "transport/shm/lane_hold.hpp"
 #include "transport/shm/message.hpp"
 #include "transport/shm/peer_memory.hpp"
+#include "transport/shm/split_copy.hpp"
 #include "util/backoff.hpp"
 
 namespace farwire::shm {
@@ -65,7 +66,13 @@ class Link final : Watcher, Task {
   PeerMemory& peer() { return *peer_; }
   bool peer_has_died() const { return peer_presence_->life.has_died(); }
   LaneHold hold_lane(uint32_t qp_number, uint32_t key) { return {*ours_, qp_number, key}; }
+  SplitCopy& split_copy() { return split_copy_; }
+  LinkEnd& our_end() { return *ours_; }
   const LinkEnd& their_end() const { return *theirs_; }
+  memory::Lane& their_lane(size_t index) { return theirs_->lanes[index % LinkEnd::lane_count]; }
+  std::atomic<LinkEnd::Offer>& their_offer() { return theirs_->offer; }
+  // Cancels the peer's matching cross-memory calls. Says whether one is still in the kernel.
+  bool cancel_calls(memory::MarkPattern pattern) const;
 
   // Sends a request from any thread. `fill(body)` writes `size` bytes, or returns false to give up.
   template <class Fill>
@@ -86,6 +93,14 @@ class Link final : Watcher, Task {
       start_urging();
     }
   }
+  Attention peer_attention() const { return peer_presence_->alertness.load().attention; }
+  // Positions in the ring to the peer.
+  uint32_t consumed() const { return outbox_->consumed(); }
+  uint32_t published() {
+    const Lock lock(send_lock_);
+    return outbox_->published();
+  }
+  bool is_peer_copying() const { return peer_presence_->busy; }
   // How long the peer has left a full ring untouched.
   Duration time_stuck(Instant now);
 
@@ -145,6 +160,9 @@ class Link final : Watcher, Task {
     }
   }
   void wake_peer();
+  Duration patience() const {
+    return PollPolicy::patience_with_a_poller(consumed_when_urged_ - consumed_when_woken_);
+  }
   void start_urging();
   void keep_urging(Instant now);
   bool try_reply(const Header& header, std::span<const std::byte> body);
@@ -181,6 +199,7 @@ class Link final : Watcher, Task {
   Mutex send_lock_;  // Guards this group.
   std::optional<RingProducer> outbox_;
   uint32_t consumed_when_urged_ = 0;
+  uint32_t consumed_when_woken_ = 0;
   uint32_t consumed_when_stuck_ = 0;
   Backoff urging_backoff_;
   Backoff stuck_;
@@ -199,6 +218,7 @@ class Link final : Watcher, Task {
   Descriptor unsent_memory_;                     // Until the call has got through.
   std::optional<memory::PeerLanes> peer_lanes_;  // From our greeting on.
   std::optional<PeerMemory> peer_;
+  SplitCopy split_copy_{*this, home_.device.settings()};
 };
 
 }  // namespace farwire::shm

@@ -24,12 +24,16 @@ enum class Kind : uint8_t {
   compare_swap,   // A Range, then AtomicOperands.
   fetch_add,      // The same.
   datagram,       // A DatagramInfo, an ibv_grh if it says so, then payload.
+  // Hints. They belong to no QP, and nothing depends on their being read.
+  attend,     // Nothing. A stream of requests follows if the thread that reads this stays awake.
+  half_copy,  // A HalfCopy.
   // Replies. Each also acknowledges every request before `sequence`.
   accepted,  // Nothing.
   fetched,   // The data for request `sequence`. `length` is its offset in the work request.
   refused,   // A Refusal for request `sequence`. Later requests have been dropped.
 };
 
+constexpr bool is_hint(Kind kind) { return kind == Kind::attend || kind == Kind::half_copy; }
 constexpr bool is_reply(Kind kind) { return kind >= Kind::accepted; }
 
 struct Header {
@@ -40,11 +44,12 @@ struct Header {
     bool has_invalidate : 1;
     bool solicited : 1;
     bool wants_answer : 1;
+    bool is_revocable : 1;  // See QpRecord::Claim.
   };
 
   Kind kind;
   Flags flags;
-  uint16_t unused;
+  uint16_t generation;
   Epoch to_epoch;
   Epoch from_epoch;
   uint32_t to_qp;
@@ -55,6 +60,7 @@ struct Header {
 
   Header reply(Kind reply_kind, uint32_t about) const {
     return {.kind = reply_kind,
+            .generation = generation,
             .to_epoch = from_epoch,
             .from_epoch = to_epoch,
             .to_qp = from_qp,
@@ -69,6 +75,17 @@ struct Range {
   uint64_t iova;
   uint32_t key;
   uint32_t length;
+};
+
+struct HalfCopy {
+  uint64_t helpers_address;
+  uint64_t offerers_address;
+  uint32_t length;
+  uint32_t serial;
+  int32_t busy_core;  // A helper there would only hold up the first half.
+  uint8_t lane;       // The offerer's, which names the key.
+  bool is_to_helper;
+  std::array<uint8_t, 2> padding;
 };
 
 struct DatagramInfo {

@@ -45,6 +45,8 @@ class PeerMemory {
     cancelled,     // By the owner. Start again with another hold.
   };
 
+  enum class Direction { to_peer, from_peer };
+
   struct Means {
     Descriptor arena;  // If the peer moves pages.
     bool may_map;
@@ -91,6 +93,10 @@ class PeerMemory {
     }
     return copy_mapped(lane, to, view.at(address), size);
   }
+  // The same by one cross-memory call.
+  Moved copy(memory::Lane& lane, Direction direction, uint64_t address, std::byte* local,
+             size_t size);
+
   // On a mapped word. Gives its old value, or nothing if the owner has cancelled it.
   std::optional<uint64_t> atomic(memory::Lane& lane, core::Opcode opcode, std::byte* word,
                                  core::AtomicOperands operands) const;
@@ -101,7 +107,6 @@ class PeerMemory {
   void on_file_gone(uint32_t file);
 
  private:
-  enum class Direction { to_peer, from_peer };
   struct Part {
     size_t offset;
     size_t size;
@@ -122,8 +127,6 @@ class PeerMemory {
   static Part mapped_part(const View& view, uint64_t address, size_t size);
   Moved move(memory::Lane& lane, Direction direction, const View& view, uint64_t address,
              std::byte* local, size_t size);
-  Moved copy(memory::Lane& lane, Direction direction, uint64_t address, std::byte* local,
-             size_t size);
   void find_view(const core::RegionRecord& region, View& view);
   void drop_unused_mappings();
 

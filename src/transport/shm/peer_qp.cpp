@@ -17,7 +17,22 @@ std::optional<QpRecord::Executed> PeerQp::meet() {
     return std::nullopt;
   }
   status_ = status;
+  generation_ = record_->claim.load().generation;
   return executed;
+}
+
+// The claim is read first. So if the peer gets to `next` meanwhile, the swap fails.
+bool PeerQp::revoke(uint32_t next) {
+  QpRecord::Claim claim = record_->claim.load();
+  if (claim.epoch != epoch() || claim.end == next + 1 ||
+      record_->executed.load().messages != next) {
+    return false;
+  }
+  const auto raised = static_cast<uint16_t>(claim.generation + 1);
+  if (!record_->claim.compare_exchange_strong(claim, {claim.epoch, raised, claim.end}))
+    return false;
+  generation_ = raised;
+  return true;
 }
 
 std::optional<uint32_t> PeerQp::executed() const {

@@ -35,22 +35,25 @@ class PeerQp {
 
   // The messages that it has executed. A closed QP still shows that, until it is connected again.
   std::optional<uint32_t> executed() const;
+  // What messages must carry so as not to count as taken back.
+  uint16_t generation() const { return generation_; }
+  // Takes back the revocable message `next` and all behind it, unless it has been claimed.
+  bool revoke(uint32_t next);
   // With a link that has been open: whether the QP was closed, and did not just die with its
   // process.
   bool has_closed() const;
   std::string why_failed(const core::SendRequest& request, ibv_wc_status status) const;
 
  private:
-  const QpRecord& look_up() const {
-    return link_.peer().presence().qps[host::within_slot(number_)];
-  }
+  QpRecord& look_up() const { return link_.peer().presence().qps[host::within_slot(number_)]; }
   std::string why_silent() const;
 
   const core::QueuePair& qp_;
   Link& link_;
-  const QpRecord* record_ = nullptr;
+  QpRecord* record_ = nullptr;
   uint32_t status_ = 0;  // What the record said at the meeting.
   uint32_t number_;
+  uint16_t generation_ = 0;
 };
 
 }  // namespace farwire::shm

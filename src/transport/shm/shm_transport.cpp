@@ -232,6 +232,7 @@ void ShmTransport::drain() {
     const auto header = load<Header>(message.data());
     dispatch(link, header, message.subspan(sizeof header));
     link.inbox().pop(message);
+    if (message.size() > short_payload) link.inbox().release();  // The sender may be waiting.
     if (count != 0) link.inbox().prefetch();
     const bool moves_more = header.kind == Kind::send_in_place || header.kind == Kind::read;
     bytes += moves_more ? header.length : message.size();
@@ -241,8 +242,24 @@ void ShmTransport::drain() {
   return count != 0;
 }
 
+[[gnu::noinline]] void ShmTransport::take_hint(Link& link, const Header& header,
+                                               std::span<const std::byte> body) {
+  if (header.kind == Kind::half_copy) {
+    if (body.size() != sizeof(HalfCopy)) return;
+    presence_.busy.store(true, std::memory_order_relaxed);
+    const bool is_of_use = link.split_copy().help(load<HalfCopy>(body.data()), device_.keys());
+    presence_.busy.store(false, std::memory_order_relaxed);
+    if (!is_of_use) return;
+    device_.worker().note_bulk();
+  }
+  device_.worker().expect_more();
+}
+
 void ShmTransport::dispatch(Link& link, const Header& header, std::span<const std::byte> body) {
   if (header.kind == Kind::datagram) return datagrams_.receive(header, body);
+  if (is_hint(header.kind)) [[unlikely]] {
+    return take_hint(link, header, body);
+  }
   core::QueuePair* qp = device_.find_qp(header.to_qp);
   Endpoint* endpoint = endpoint_of(qp);
   if (endpoint == nullptr || endpoint->target().epoch() != header.to_epoch) [[unlikely]] {

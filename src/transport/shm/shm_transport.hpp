@@ -69,6 +69,8 @@ class ShmTransport final : public core::Transport, core::PeerAccess, Source, Lin
   bool serve(Link& link, uint32_t max_messages, size_t max_bytes) REQUIRES(worker_lock);
   void dispatch(Link& link, const Header& header, std::span<const std::byte> body)
       REQUIRES(worker_lock);
+  void take_hint(Link& link, const Header& header, std::span<const std::byte> body)
+      REQUIRES(worker_lock);
   Endpoint* endpoint_of(core::QueuePair* qp) const;
 
   core::Device& device_;

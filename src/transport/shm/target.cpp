@@ -42,6 +42,7 @@ Target::Target(core::QueuePair& qp, Presence& presence)
   credits_.posted = qp.receives().size();
   count_shortest_receive();
   record_.executed = executed_;
+  record_.claim = {.epoch = epoch_};
   record_.reliable = qp.is_reliable();
   record_.path_mtu = static_cast<uint8_t>(qp.attributes().path_mtu);
   record_.shares_receives = qp.shared_receives() != nullptr;
@@ -86,7 +87,9 @@ void Target::on_request(Link& link, const Header& header, std::span<const std::b
     if (!awaits_resend_ || !qp_.can_receive()) link.refuse(header, {Reason::closed});
     return;
   }
-  awaits_resend_ = false;
+  // The messages behind one that was taken back are dropped as those behind a refusal are.
+  awaits_resend_ = header.flags.is_revocable && !claim(header);
+  if (awaits_resend_) return;
   if (header.flags.first) {
     received_ = 0;
     path_ = host::Path::ring;
@@ -114,6 +117,17 @@ void Target::on_request(Link& link, const Header& header, std::span<const std::b
                          header.flags.has_immediate);
   note_executed(link, header, delivers);
   if (delivers) qp_.responder().deliver(arrival_of(header, path_));
+}
+
+bool Target::claim(const Header& header) {
+  QpRecord::Claim known{epoch_, header.generation, claimed_end_};
+  if (!record_.claim.compare_exchange_strong(known,
+                                             {epoch_, header.generation, header.sequence + 1})) {
+    return false;
+  }
+  claimed_end_ = header.sequence + 1;
+  qp_.device().worker().expect_more();
+  return true;
 }
 
 // Before the completion: the program may exit on seeing that, and the peer then looks here.
@@ -193,7 +207,8 @@ std::optional<Target::Outcome> Target::fetch_in_lane(Link& link, memory::Lane& l
     // Within a process, the view is the sender's own memory.
     const memory::AccessGuard guard;
     const View& view = region->is_intact() ? view_ : View::none;
-    moved = peer.read(lane, view, std::exchange(address, address + size), to, size);
+    moved = link.split_copy().move(lane, PeerMemory::Direction::from_peer, view,
+                                   std::exchange(address, address + size), to, size);
     return moved == PeerMemory::Moved::yes;
   };
   path_ = peer.tier_for(view_, address, source.length).value_or(host::Path::ring);

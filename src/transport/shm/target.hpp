@@ -48,6 +48,7 @@ class Target {
   }
   void count_shortest_receive();
   void take_request(Link& link, const Header& header, std::span<const std::byte> body);
+  bool claim(const Header& header);
   void note_executed(Link& link, const Header& header, bool used_receive);
   core::Arrival arrival_of(const Header& header, host::Path path) const;
   Outcome take_send(const Header& header, std::span<const std::byte> payload);
@@ -69,6 +70,7 @@ class Target {
   QpRecord::Credits credits_{};
   uint32_t withdrawals_ = 0;  // When the receives were last counted.
   QpRecord::Executed executed_{};
+  uint32_t claimed_end_ = 0;
   uint32_t received_ = 0;  // Of the Send that is arriving.
   host::Path path_ = host::Path::ring;
   bool awaits_resend_ = false;
