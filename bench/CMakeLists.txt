@@ -7,7 +7,7 @@ add_library(bench-support STATIC endpoint.cpp process.cpp)
 target_include_directories(bench-support SYSTEM PUBLIC ${FARWIRE_VERBS_INCLUDE_DIR})
 target_link_libraries(bench-support PUBLIC ${FARWIRE_SYSTEM_VERBS_LIBRARY})
 
-foreach(name bare connections incast resources scaling sockets)
+foreach(name bare burst connections delay incast resources scaling sockets)
   add_executable(bench-${name} ${name}.cpp)
   target_link_libraries(bench-${name} PRIVATE bench-support)
 endforeach()

@@ -16,7 +16,7 @@ void require_zero(int code, const char* action) {
   require(code == 0, action);
 }
 
-// Both processes use the same port, so its own address leads to the peer.
+// What leads a peer to this port.
 ibv_ah_attr address_of_port(ibv_context* context) {
   constexpr int ipv4_gid_index = 1;
   ibv_port_attr attributes{};
@@ -111,7 +111,8 @@ ibv_qp* Endpoint::connect(Channel peer) const {
                               .sq_sig_all = 1};
   ibv_qp* qp = ibv_create_qp(pd_, &attributes);
   require(qp != nullptr, "ibv_create_qp");
-  bring_up(qp, address_, peer.exchange(qp->qp_num));
+  const ibv_ah_attr address = peer.exchange(address_);
+  bring_up(qp, address, peer.exchange(qp->qp_num));
   for (uint32_t slot = 0; slot < queue_depth; ++slot) post_receive(qp);
   peer.meet();
   return qp;

@@ -1,5 +1,6 @@
 // Times two MPI ranks, and prints the seconds for one operation: bench-mpi KIND BYTES COUNT.
-// `pingpong` is half a round trip of Send and Recv, and `put` is a Put and a flush.
+// `pingpong` is half a round trip of Send and Recv, `put` is a Put and a flush, and `stream`
+// one of many Isends in flight.
 
 #include <mpi.h>
 #include <stdio.h>
@@ -14,6 +15,23 @@ static void ping_pong(int rank, char* buffer, int size, int count) {
       MPI_Recv(buffer, size, MPI_CHAR, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     }
   }
+}
+
+static void stream(int rank, char* buffer, int size, int count) {
+  enum { window = 64 };
+  MPI_Request requests[window];
+  for (int done = 0; done < count; done += window) {
+    const int batch = count - done < window ? count - done : window;
+    for (int index = 0; index < batch; ++index) {
+      if (rank == 0) {
+        MPI_Isend(buffer, size, MPI_CHAR, 1, 0, MPI_COMM_WORLD, &requests[index]);
+      } else {
+        MPI_Irecv(buffer, size, MPI_CHAR, 0, 0, MPI_COMM_WORLD, &requests[index]);
+      }
+    }
+    MPI_Waitall(batch, requests, MPI_STATUSES_IGNORE);
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
 }
 
 // The target waits in the barrier, where an MPI that needs its help gets it.
@@ -32,17 +50,19 @@ static void put(int rank, char* buffer, int size, int count, MPI_Win window) {
 int main(int argc, char** argv) {
   const int size = argc == 4 ? atoi(argv[2]) : 0;
   const int count = argc == 4 ? atoi(argv[3]) : 0;
-  if (size < 1 || count < 1 || (strcmp(argv[1], "put") != 0 && strcmp(argv[1], "pingpong") != 0)) {
-    fputs("usage: bench-mpi pingpong|put BYTES COUNT\n", stderr);
+  const char* kind = argc == 4 ? argv[1] : "";
+  const int is_put = strcmp(kind, "put") == 0;
+  const int is_ping_pong = strcmp(kind, "pingpong") == 0;
+  if (size < 1 || count < 1 || (!is_put && !is_ping_pong && strcmp(kind, "stream") != 0)) {
+    fputs("usage: bench-mpi pingpong|put|stream BYTES COUNT\n", stderr);
     return 2;
   }
-  const int is_put = strcmp(argv[1], "put") == 0;
   int rank = 0;
   char* buffer = malloc((size_t)size);
-  MPI_Win window;
+  MPI_Win window = MPI_WIN_NULL;
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  MPI_Win_create(buffer, size, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+  if (is_put) MPI_Win_create(buffer, size, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
   memset(buffer, 1, (size_t)size);
   MPI_Barrier(MPI_COMM_WORLD);
 
@@ -50,11 +70,14 @@ int main(int argc, char** argv) {
   for (int is_timed = 0; is_timed < 2; ++is_timed) {
     const int operations = is_timed ? count : count / 10 + 1;
     start = MPI_Wtime();
-    is_put ? put(rank, buffer, size, operations, window)
-           : ping_pong(rank, buffer, size, operations);
+    if (is_put) {
+      put(rank, buffer, size, operations, window);
+    } else {
+      (is_ping_pong ? ping_pong : stream)(rank, buffer, size, operations);
+    }
   }
-  if (rank == 0) printf("%g\n", (MPI_Wtime() - start) / count / (is_put ? 1 : 2));
-  MPI_Win_free(&window);
+  if (rank == 0) printf("%g\n", (MPI_Wtime() - start) / count / (is_ping_pong ? 2 : 1));
+  if (is_put) MPI_Win_free(&window);
   MPI_Finalize();
   free(buffer);
   return 0;

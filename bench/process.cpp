@@ -1,5 +1,7 @@
 #include "process.hpp"
 
+#include <arpa/inet.h>
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -89,6 +91,18 @@ void take_core(Side side) {
     return;
   }
   throw std::runtime_error("this needs two cores");
+}
+
+void enter_network(Side side) {
+  const char* far = std::getenv("FAR_NAMESPACE");
+  if (far == nullptr) return;
+  static const std::array networks{open("/proc/self/ns/net", O_RDONLY), open(far, O_RDONLY)};
+  require(setns(networks[side == Side::server ? 1 : 0], CLONE_NEWNET) == 0, "setns");
+}
+
+uint32_t address_of(Side side) {
+  if (std::getenv("FAR_NAMESPACE") == nullptr) return htonl(INADDR_LOOPBACK);
+  return inet_addr(side == Side::server ? "192.0.2.2" : "192.0.2.1");
 }
 
 double wall_seconds() { return seconds_on(CLOCK_MONOTONIC); }

@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 
 // Processes, and what the kernel says that they use. Every failure is an exception.
@@ -61,6 +62,11 @@ enum class Side { client, server };
 
 // Pins the process to the first or the second of the cores that it may use.
 void take_core(Side side);
+
+// Where FAR_NAMESPACE names the server's network, moves this thread to that side's.
+void enter_network(Side side);
+// The IPv4 address of a side, in network order.
+uint32_t address_of(Side side);
 
 double wall_seconds();
 // Of all the process's threads.

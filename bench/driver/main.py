@@ -13,8 +13,8 @@ from pathlib import Path
 
 import api
 import checking
-import iwarp
 import matches
+import networks
 import ordinary
 import plots
 import posting
@@ -26,8 +26,20 @@ import storage
 from running import Machine
 
 ROOT = Path(__file__).resolve().parents[2]
-TABLES = (ordinary, speed, roce, iwarp, posting, checking, api, storage, resources, scaling)
-ROWS = [name for table in TABLES for name in table.ROWS]
+MATCHES = {
+    "--wire roce": roce.ROWS,
+    "--wire iwarp": networks.on_loopback(networks.IWARP),
+    networks.HOSTS_TITLE: networks.HOSTS,
+    networks.FAR_TITLE: networks.FAR,
+    posting.TITLE: posting.ROWS,
+    checking.TITLE: checking.ROWS,
+}
+ROWS = [
+    *ordinary.ROWS,
+    *speed.ROWS,
+    *(name for rows in MATCHES.values() for name in rows),
+    *(name for table in (api, storage, resources, scaling) for name in table.ROWS),
+]
 TIERS = ["auto", "map", "copy", "ring"]
 
 
@@ -87,12 +99,7 @@ def main() -> int:
         complete &= matches.report(machine, ordinary.TITLE, chosen, options.rounds)
     if names := [name for name in options.rows if name in speed.ROWS]:
         complete &= speed.report(machine, names, options.tiers, options.rounds)
-    for title, rows in (
-        (" ".join(roce.WIRE), roce.ROWS),
-        (" ".join(iwarp.WIRE), iwarp.ROWS),
-        (posting.TITLE, posting.ROWS),
-        (checking.TITLE, checking.ROWS),
-    ):
+    for title, rows in MATCHES.items():
         if chosen := {name: rows[name] for name in options.rows if name in rows}:
             complete &= matches.report(machine, title, chosen, options.rounds)
     for known, report in (

@@ -1,48 +1,19 @@
 """What a threaded program gets by default with memory from malloc, on one host."""
 
-from matches import Contender, Match, perftest
-from report import Target
-from running import Machine
-from speed import MEBIBYTE, RATIO, Row, figure, time_yardstick
+from matches import Contender, Match, bare, perftest, row_of
+from mpi import open_mpi
+from speed import MEBIBYTE, time_yardstick
 
 TITLE = "Default settings"
 DEFAULTS = perftest([])
-MPIRUN = [
-    *"mpirun.openmpi -n 2 --allow-run-as-root --oversubscribe --bind-to hwthread".split(),
-    *"--mca pml ucx --mca osc ucx --mca btl self --mca mpi_yield_when_idle 0".split(),
-    *"--mca pml_ucx_tls any --mca pml_ucx_devices any".split(),
-]
-
-
-def row_of(program: str, size: int, yardstick: str, limit: float) -> Row:
-    relation = "at most" if program.endswith("_lat") else "at least"
-    return Row(program, size, yardstick, Target(relation, limit, RATIO))
-
 
 def beside(program: str, size: int, yardstick: str, limit: float) -> Match:
     return Match(row_of(program, size, yardstick, limit), DEFAULTS, Contender(time_yardstick))
 
 
-def bare(kind: str) -> Contender:
-    def time(machine: Machine, _: Row, count: int) -> float:
-        return figure(machine.run([machine.program("bench-bare"), kind, str(count)], core_count=2))
-
-    return Contender(time)
-
-
-def mpi(kind: str, on_farwire: bool) -> Contender:
-    def time(machine: Machine, row: Row, count: int) -> float:
-        transports = "rc_verbs,ud_verbs,self" if on_farwire else "posix,sysv,cma,self"
-        program = [machine.program("bench-mpi"), kind, str(row.size), str(count)]
-        job = [*MPIRUN, "-x", f"UCX_TLS={transports}", *program]
-        return figure(machine.run(machine.on_farwire([], job) if on_farwire else job, core_count=2))
-
-    return Contender(time)
-
-
 def mpi_beside_ucx(kind: str, size: int, limit: float, label: str) -> Match:
     row = row_of(f"{kind}_{'bw' if size == MEBIBYTE else 'lat'}", size, "on UCX alone", limit)
-    return Match(row, mpi(kind, True), mpi(kind, False), label)
+    return Match(row, open_mpi(kind, []), open_mpi(kind, transports="posix,sysv,cma"), label)
 
 
 ROWS = {

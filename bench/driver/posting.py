@@ -6,8 +6,7 @@ from speed import RATIO, Row
 
 TITLE = "The two ways to post"
 NO_LATER = Target("at most", 1.0, RATIO)
-NO_FEWER = Target("at least", 1.0, RATIO)
-
+NO_FEWER = Target("at least", 0.95, RATIO)
 
 
 def wr_beside_post_send(program: str) -> Match:

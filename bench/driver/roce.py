@@ -1,19 +1,18 @@
-"""farwire under --wire roce, beside plain sockets, UCX over TCP, and itself on a kinder network."""
+"""farwire under --wire roce, with loss and with many senders, beside itself without."""
 
 from dataclasses import dataclass, field
 from statistics import median
 
-from matches import Contender, Match, bandwidth, latency, perftest, sockets, ucx_over_tcp
+from matches import Contender, Match, bandwidth, perftest
+from networks import ETHERNET_MTU, ROCE, on_loopback
 from report import Target
 from running import Machine
 from speed import RATIO, Row, figure
 
-WIRE = ["--wire", "roce"]
 FAIR_SHARE = Target("at least", 0.25, RATIO)
 
 # A kernel passes a batch of segments through loopback as one packet, which a filter drops whole.
 SINGLE_PACKETS = ["ip", "link", "set", "dev", "lo", "gso_max_segs", "1"]
-ETHERNET_MTU = ["ip", "link", "set", "dev", "lo", "mtu", "1500"]
 LOSS = [
     "nft",
     """table inet loss {
@@ -36,7 +35,7 @@ class Incast:
     def __call__(self, machine: Machine, row: Row, _count: int) -> float:
         program = [machine.program("bench-incast"), str(self.senders), str(self.qps_each)]
         preload = f"LD_PRELOAD={machine.program('bench-small-buffers.so')}"
-        output = machine.run(["env", preload, *machine.on_farwire(WIRE, program)], core_count=2)
+        output = machine.run(["env", preload, *machine.on_farwire(ROCE, program)], core_count=2)
         seconds = row.size / figure(output, 0)
         self.shares.append(float(output.split()[-1]))
         return seconds
@@ -56,19 +55,17 @@ def incast(label: str, senders: int, qps_each: int) -> Match:
     return Match(bandwidth("one QP", 0.7), ours, theirs, label, lambda: many.fairness(label))
 
 
-OURS = perftest(WIRE)
+OURS = perftest(ROCE)
 ROWS = {
-    "roce-send-lat": Match(latency("ib_send_lat", "polled UDP", 1.5), OURS, sockets("udp")),
-    "roce-write-lat": Match(latency("ib_write_lat", "ucp_put_lat", 2), OURS, ucx_over_tcp()),
-    "roce-write-bw": Match(bandwidth("one TCP stream", 0.6), OURS, sockets("tcp")),
+    **on_loopback(ROCE),
     "roce-loss": Match(
         bandwidth("no loss", 0.3),
-        perftest(WIRE, SINGLE_PACKETS, LOSS),
-        perftest(WIRE, SINGLE_PACKETS),
+        perftest(ROCE, SINGLE_PACKETS, LOSS),
+        perftest(ROCE, SINGLE_PACKETS),
         "ib_write_bw, 1% of packets lost",
     ),
     "roce-burst-loss": Match(
-        bandwidth("no loss", 0.3), perftest(WIRE, LOSS), OURS, "ib_write_bw, 1% of batches lost"
+        bandwidth("no loss", 0.3), perftest(ROCE, LOSS), OURS, "ib_write_bw, 1% of batches lost"
     ),
     "roce-senders": incast("Eight senders", 8, 1),
     "roce-qps": incast("256 QPs", 1, 256),

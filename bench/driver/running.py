@@ -17,6 +17,7 @@ Command = Sequence[str]
 
 TIME_LIMIT_SECONDS = 60
 TCP_LISTEN = "0A"
+LINK = "eth0"
 
 
 class Failed(Exception):
@@ -89,23 +90,57 @@ class Machine:
         self.last_port = 20000
         self.enter: Command = []  # Leads into the network namespace of `resident`.
         self.resident = os.getpid()
+        self.far: Machine = self  # Where servers run.
+        self.address = "127.0.0.1"
 
     @contextlib.contextmanager
     def in_new_network(self, preparations: Sequence[Command]) -> Iterator["Machine"]:
         """The same machine in a namespace that has loopback alone, once the commands have run."""
         # The user namespace gives an ordinary user the right to prepare the network.
-        holding = ["unshare", "--map-root-user", "--net", "sh", "-c", "echo; exec cat"]
+        user = [] if self.enter else ["--map-root-user"]
+        # UCX finds its interfaces in /sys. Containers that mask parts of it refuse the mount.
+        script = "mount --no-mtab -t sysfs sysfs /sys 2>/dev/null; echo; exec cat"
+        holding = [*self.enter, "unshare", *user, "--net", "--mount", "sh", "-c", script]
         with subprocess.Popen(holding, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
             if holder.stdout is None or not holder.stdout.readline():
                 raise Failed("cannot create a network namespace")
             inside = copy.copy(self)
             inside.resident = holder.pid
-            kinds = ["--user", "--net", "--preserve-credentials"]
-            inside.enter = ["nsenter", f"--target={holder.pid}", *kinds]
-            path = f"PATH={os.environ['PATH']}:/usr/sbin:/sbin"
-            for command in [["ip", "link", "set", "dev", "lo", "up"], *preparations]:
-                inside.run(["env", path, *command], core_count=2)
+            inside.far = inside
+            inside.enter = [*inside.enter_network(), "--user", "--preserve-credentials"]
+            inside.prepare(["ip", "link", "set", "dev", "lo", "up"], *preparations)
             yield inside
+
+    @contextlib.contextmanager
+    def with_far_host(self, round_trip_us: int) -> Iterator["Machine"]:
+        """Two namespaces and a link with an MTU of 1500: a veth, or a relay that delays packets."""
+        with contextlib.ExitStack() as stack:
+            near = stack.enter_context(self.in_new_network([]))
+            far = near.far = stack.enter_context(near.in_new_network([]))
+            near.enter = [*near.enter, "env", f"FAR_NAMESPACE={far.namespace()}"]
+            if round_trip_us:
+                relay = [*near.enter, self.program("bench-delay"), LINK, str(round_trip_us // 2)]
+                stack.enter_context(started(relay, self.cores)).await_words("ready")
+            else:
+                peer = f"peer name {LINK} index 8 netns {far.resident}"
+                near.prepare(f"ip link add name {LINK} index 7 type veth {peer}".split())
+            for number, host in enumerate((near, far), 1):
+                host.address = f"192.0.2.{number}"
+                host.prepare(
+                    f"ip address add {host.address}/24 dev {LINK}".split(),
+                    f"ip link set dev {LINK} up".split(),
+                )
+            yield near
+
+    def enter_network(self) -> Command:
+        return ["nsenter", f"--target={self.resident}", "--net", "--mount", "--wd"]
+
+    def namespace(self) -> str:
+        return f"/proc/{self.resident}/ns/net"
+
+    def prepare(self, *commands: Command) -> None:
+        for command in commands:
+            self.run(["env", f"PATH={os.environ['PATH']}:/usr/sbin:/sbin", *command], core_count=2)
 
     def program(self, name: str) -> str:
         return str(self.build / "bin" / name)
@@ -121,12 +156,12 @@ class Machine:
         """Runs a server and its client on a core each, and returns the client's output."""
         self.last_port += 1
         command = [*command, "-p", str(self.last_port)]
-        with started([*self.enter, *command], self.cores[1:]) as server:
+        with started([*self.far.enter, *command], self.cores[1:]) as server:
             deadline = time.monotonic() + TIME_LIMIT_SECONDS
-            while not is_listening(self.resident, self.last_port):
+            while not is_listening(self.far.resident, self.last_port):
                 if server.handle.poll() is not None or time.monotonic() > deadline:
                     raise server.failure("never listened")
                 time.sleep(0.005)
-            output = self.run([*command, "127.0.0.1"], core_count=1)
+            output = self.run([*command, self.far.address], core_count=1)
             server.finish()
             return output

@@ -27,7 +27,7 @@ class Row:
     program: str
     size: int
     yardstick: str
-    target: Target
+    target: Target | None
     is_difference: bool = False
 
     @property
@@ -47,7 +47,7 @@ class Row:
         if self.is_latency:
             return f"{seconds * 1e6:.3f} us"
         if self.size < MEBIBYTE:
-            return f"{1e-6 / seconds:.2f} million/s"
+            return f"{1e-6 / seconds:.{2 if seconds < 1e-6 else 3}f} million/s"
         return f"{self.size / MEBIBYTE / seconds:,.0f} MiB/s"
 
 
@@ -150,11 +150,12 @@ def cells(row: Row, ours: Series, theirs: Series) -> list[str]:
     result, spread, verdict = "", "", FAILED
     if not ours.failed and not theirs.failed:
         results = list(map(row.compare, ours.seconds, theirs.seconds))
-        result = row.target.form.format(median(results))
-        spread = row.target.spread(results)
-        verdict = row.target.verdict(median(results))
+        target = row.target or Target("at least", 0, RATIO)
+        result = target.form.format(median(results))
+        spread = target.spread(results)
+        verdict = target.verdict(median(results)) if row.target else ""
     figures = [f"{row.program} -s {row.size}", ours_shown, row.yardstick, theirs_shown]
-    return [*figures, result, spread, str(row.target), verdict]
+    return [*figures, result, spread, str(row.target or ""), verdict]
 
 
 def report(machine: Machine, names: Sequence[str], tiers: Sequence[str], rounds: int) -> bool:

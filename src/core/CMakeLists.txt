@@ -17,6 +17,7 @@ add_library(farwire_core STATIC
   qp/connection.cpp
   qp/datagram.cpp
   qp/explanation.cpp
+  qp/gathering_connection.cpp
   qp/qp_creation.cpp
   qp/qp_state.cpp
   qp/queue_pair.cpp

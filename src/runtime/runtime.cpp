@@ -5,6 +5,7 @@
 #include "cm/ib/ib_connector.hpp"
 #include "cm/iwarp/iwarp_connector.hpp"
 #include "runtime/device_handles.hpp"
+#include "worker/gathering.hpp"
 #include "worker/wait.hpp"
 
 namespace farwire {
@@ -12,6 +13,8 @@ namespace {
 
 // The holder of a worker's lock may be waiting for a lock whose holder a signal has interrupted.
 constexpr Duration patience_at_exit = 1s;
+// Other threads may go on posting.
+constexpr int most_naps_for_posts = 100;
 
 }  // namespace
 
@@ -164,10 +167,12 @@ void Runtime::report_leaks() {
 void Runtime::settle_debts(Ending ending) {
   iwarp::ExitFlush flush{ending == Ending::exit ? iwarp::Input::discarded : iwarp::Input::kept};
   for (const auto& worker : workers_) {
-    for (;; sleep_until(Clock::now() + 1ms)) {
+    for (int naps = 0;; ++naps, sleep_until(Clock::now() + 1ms)) {
       // Whoever places a request answers it before letting this lock go.
       if (!worker->mutex().lock_within(patience_at_exit)) return;
       const WorkerLock lock(*worker, std::adopt_lock);
+      // The timer sends what is held. Doing so here would not be safe in a signal handler.
+      if (worker->is_holding_posts() && naps < most_naps_for_posts) continue;
       if (!iwarp_ || iwarp_->can_leave(flush)) break;
     }
   }

@@ -240,7 +240,7 @@ constexpr auto options = std::to_array<SettingOption>({
     {"--strict", "FARWIRE_STRICT", nullptr, "Be as unkind as an adapter may be",
      store_switch<&Settings::strict>},
     {"--fault", "FARWIRE_FAULT", "SPEC", "Cause faults, as in loss=2%,qp-error=100", store_faults},
-    {"--seed", "FARWIRE_SEED", "NUMBER", "Decides for --fault and --poll-policy random (default: 1)",
+    {"--seed", "FARWIRE_SEED", "NUMBER", "For --fault and --poll-policy random (default: 1)",
      store_seed},
     {"--capture", "FARWIRE_CAPTURE", "FILE", "Record the traffic for Wireshark",
      [](Settings& settings, std::string_view text) {

@@ -147,14 +147,15 @@ void seal(const Envelope& envelope, uint16_t identification, std::span<std::byte
         htole32(icrc_of(envelope, identification, packet)));
 }
 
-std::optional<uint16_t> check_seal(const Envelope& envelope, std::span<const std::byte> packet) {
+std::optional<uint16_t> check_seal(const Envelope& envelope, std::span<const std::byte> packet,
+                                   uint16_t guess) {
   if (packet.size() < Packet::base_header_size + Packet::icrc_size ||
       packet.size() > largest_packet) {
     return std::nullopt;
   }
   const uint32_t received = le32toh(load<uint32_t>(packet.last<Packet::icrc_size>().data()));
-  const Remainder difference = received ^ icrc_of(envelope, 0, packet);
-  if (difference == 0) return 0;
+  const Remainder difference = received ^ icrc_of(envelope, guess, packet);
+  if (difference == 0) return envelope.is_ipv4() ? guess : 0;
   if (!envelope.is_ipv4()) return std::nullopt;
 
   // A CRC is linear, so the difference is the CRC of the identification followed by zeros. Run
@@ -163,7 +164,7 @@ std::optional<uint16_t> check_seal(const Envelope& envelope, std::span<const std
       ipv4_size - identification_offset + udp_size + packet.size() - Packet::icrc_size;
   const Remainder field = rewound(difference, static_cast<uint16_t>(distance));
   if (field > 0xffff) return std::nullopt;
-  return static_cast<uint16_t>(field << 8 | field >> 8);
+  return static_cast<uint16_t>(guess ^ (field << 8 | field >> 8));
 }
 
 }  // namespace farwire::wire

@@ -27,7 +27,8 @@ struct Envelope {
 void seal(const Envelope& envelope, uint16_t identification, std::span<std::byte> packet);
 
 // A UDP socket does not show the IPv4 identification, so this returns the one for which the ICRC
-// holds, if there is one. For IPv6 that is 0.
-std::optional<uint16_t> check_seal(const Envelope& envelope, std::span<const std::byte> packet);
+// holds, if there is one. For IPv6 that is 0. A right guess saves time.
+std::optional<uint16_t> check_seal(const Envelope& envelope, std::span<const std::byte> packet,
+                                   uint16_t guess = 0);
 
 }  // namespace farwire::wire

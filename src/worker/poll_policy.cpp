@@ -4,7 +4,8 @@
 
 namespace farwire {
 
-void SocketPolling::announce(Attention attention) {
+void SocketPolling::announce(Attention attention, bool is_contested) {
+  if (is_contested) passive_until_ = {};
   woke_watching_ = wakes().value_or(woke_watching_);
   is_threads_last_poll_ = attention == Attention::asleep;
   attention_ = attention;

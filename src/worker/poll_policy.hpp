@@ -79,7 +79,8 @@ class SocketPolling {
   // itself.
   static constexpr uint32_t polls_of_a_spin = 4;
 
-  void announce(Attention attention);
+  // A program that has contested the thread's work is not passive, whatever that work was.
+  void announce(Attention attention, bool is_contested = false);
   Attention attention() const { return attention_; }
 
   // Something was sent or has arrived.

@@ -5,7 +5,8 @@
 namespace farwire {
 namespace {
 
-// A stream that has lasted as long as this is expected to last as long again.
+// A stream gets a wake-up once it has lasted as long as that takes, since it may last as long
+// again.
 constexpr Duration cost_of_a_wakeup = PollPolicy::cost_of_a_wakeup;
 
 Duration random_patience(std::minstd_rand& random) { return 1ns * (1 << random() % 19); }
@@ -26,10 +27,9 @@ bool Balance::gives_way(Instant now) {
 
 void Balance::lose(Instant now, Duration time) {
   credit_ -= time;
-  if (getenv("DBG") && time != 2us)
-    fprintf(stderr, "loss %ld/%ld\n", time / 1us, credit_ / 1us);  // DBG
   if (credit_ >= Duration{}) return;
-  suspended_until_ = now + std::min<Duration>(-std::exchange(credit_, {}) * penalty_, 2s);
+  const Duration pause = std::min<Duration>(-std::exchange(credit_, {}) * penalty_, 2s);
+  suspended_until_ = std::max(suspended_until_, now + pause);
   penalty_ = std::min(4 * penalty_, most_penalty);
 }
 

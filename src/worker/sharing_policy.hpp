@@ -17,9 +17,11 @@ using Shortage = bool (*)(Instant now);
 // longer each time, so a guess that keeps failing costs under 1% of the time.
 class Balance {
  public:
-  explicit Balance(Shortage are_cores_short) : are_cores_short_(are_cores_short) {}
+  explicit Balance(Shortage are_cores_short = host::are_cores_short)
+      : are_cores_short_(are_cores_short) {}
 
   bool is_suspended() { return suspended_until_ != Instant{} && is_still_suspended(); }
+  bool is_suspended(Instant now) const { return now < suspended_until_; }
 
   // Suspends the guess where cores are short: the peer may seem to be polling, and have none.
   bool gives_way(Instant now);

@@ -7,6 +7,7 @@
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <array>
@@ -17,6 +18,7 @@
 #include "host/blocked_signals.hpp"
 #include "util/cancellation.hpp"
 #include "util/log.hpp"
+#include "worker/gathering.hpp"
 #include "worker/thread_place.hpp"
 #include "worker/wait.hpp"
 
@@ -59,17 +61,34 @@ Task::~Task() {
   worker_.dequeue(*this);
 }
 
-void Task::schedule(Instant due) noexcept {
+// False if it is due sooner as it is.
+bool Task::enqueue(Instant& due) {
+  const Lock lock(worker_.tasks_lock_);
+  // So that a task which keeps asking for "now" takes turns with the others.
+  due = std::max(due, worker_.latest_round_);
+  if (due >= due_) return false;
+  worker_.dequeue(*this);
+  node_.value().first = due_ = due;
+  worker_.tasks_.insert(std::move(node_));
+  worker_.next_due_.store(worker_.tasks_.begin()->first);
+  return true;
+}
+
+void Task::schedule_exactly(Instant due) noexcept {
+  if (enqueue(due)) worker_.set_alarm(due);
+}
+
+void Task::cancel_exact() noexcept {
   {
     const Lock lock(worker_.tasks_lock_);
-    // So that a task which keeps asking for "now" takes turns with the others.
-    due = std::max(due, worker_.latest_round_);
-    if (due >= due_) return;
+    if (due_ == never) return;
     worker_.dequeue(*this);
-    node_.value().first = due_ = due;
-    worker_.tasks_.insert(std::move(node_));
-    worker_.next_due_.store(worker_.tasks_.begin()->first);
   }
+  worker_.set_alarm(Instant{});
+}
+
+void Task::schedule(Instant due) noexcept {
+  if (!enqueue(due)) return;
   // The thread announces that it sleeps and then reads next_due_, so one of us sees the other.
   if (worker_.attention_.load() == Attention::asleep && due < worker_.wakes_at_.load()) {
     worker_.wake();
@@ -81,16 +100,29 @@ Result<std::shared_ptr<Worker>> Worker::create(const Settings& settings, Now now
   if (!epoll) return pass_on(epoll);
   auto wake = Descriptor::from(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd");
   if (!wake) return pass_on(wake);
-  // Edge-triggered, so that it never has to be read.
-  epoll_event event{.events = EPOLLIN | EPOLLET, .data = {.fd = wake->get()}};
-  if (epoll_ctl(epoll->get(), EPOLL_CTL_ADD, wake->get(), &event) != 0) {
-    return fail_errno("cannot watch an eventfd");
+  auto alarm = Descriptor::from(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK),
+                                "cannot create a timerfd");
+  if (!alarm) return pass_on(alarm);
+  for (const int fd : {wake->get(), alarm->get()}) {
+    // Edge-triggered, so that it never has to be read.
+    epoll_event event{.events = EPOLLIN | EPOLLET, .data = {.fd = fd}};
+    if (epoll_ctl(epoll->get(), EPOLL_CTL_ADD, fd, &event) != 0)
+      return fail_errno("cannot watch a descriptor");
   }
   std::shared_ptr<Worker> worker(new Worker(settings, now));
   worker->epoll_ = std::move(*epoll);
   worker->wake_ = std::move(*wake);
+  worker->alarm_ = std::move(*alarm);
   return worker;
 }
+
+Worker::Worker(const Settings& settings, Now clock)
+    : now_(clock),
+      place_(settings.progress),
+      policy_(settings.polling),
+      gathering_(std::make_unique<Gathering>(*this)) {}
+
+Worker::~Worker() { stop(); }
 
 Result<> Worker::start() {
   if (thread_) return {};
@@ -153,7 +185,15 @@ void Worker::unwatch(int fd) {
   watchers_[fd] = nullptr;
 }
 
+bool Worker::is_holding_posts() {
+  for (Source* source : sources_) {
+    if (source->is_holding_posts()) return true;
+  }
+  return gathering_->is_holding();
+}
+
 void Worker::drain() {
+  gathering_->release_all();
   for (Source* source : sources_) source->drain();
 }
 
@@ -184,6 +224,26 @@ bool Worker::run_due_tasks() {
     if (note_work_since(now) || lock_.is_wanted()) break;
   }
   return true;
+}
+
+// Instant{} turns it off.
+void Worker::set_alarm(Instant due) {
+  if (!is_running_) return;
+  const Duration time = due.time_since_epoch();
+  const itimerspec setting{.it_value = {time / 1s, time % 1s / 1ns}};
+  timerfd_settime(alarm_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
+}
+
+// The thread may have lost this very core in the middle of its work, and the lock with it.
+[[gnu::noinline]] void Worker::give_way() {
+  if (attention_.load(std::memory_order_relaxed) != Attention::awake || !policy_.is_on()) return;
+  if (failed_polls_.fetch_add(1, std::memory_order_relaxed) % busy_polls == busy_polls - 1)
+    sched_yield();
+}
+
+void Worker::release_gathered() {
+  const WorkerLock lock(*this);
+  gathering_->release_all();
 }
 
 void Worker::wake() {
@@ -245,11 +305,16 @@ void Worker::serve_once() {
   }
 
   const WorkerLock lock(*this);
-  if (attention_.load() != Attention::awake) announce(Attention::awake);
+  if (attention_.load() != Attention::awake) {
+    failed_polls_.store(0, std::memory_order_relaxed);
+    announce(Attention::awake);
+  }
   wake_sent_.store(false);
   expects_more_ = false;
   const bool worked = work();
   for (const epoll_event& event : events) {
+    // The alarm rings once, and the round may have ended before its task.
+    if (event.data.fd == alarm_.get()) gathering_->release_all();
     const auto fd = static_cast<size_t>(event.data.fd);
     if (fd < watchers_.size() && watchers_[fd] != nullptr) watchers_[fd]->on_readable();
   }
@@ -266,7 +331,7 @@ bool Worker::lingers() {
     if (std::exchange(expects_more_, false)) lingers_until_ = now + policy_.linger();
     if (now >= lingers_until_ || polls_.load() >= busy_polls) break;
     if (!work()) continue;
-    work();
+    work();  // The first look after a lull takes one message only.
     while (Clock::now() < now + PollPolicy::shortest_round_of_a_stream) relax();
   }
   if (expects_more_) lingers_until_ = now + policy_.linger();

@@ -20,6 +20,7 @@
 
 namespace farwire {
 
+class Gathering;
 class Worker;
 
 // Stands for the lock of whichever worker some code belongs to, since Clang cannot tell that two
@@ -40,6 +41,8 @@ class Source {
   // A poll() follows the announcement of `asleep`.
   virtual void announce(Attention attention) REQUIRES(worker_lock) = 0;
   virtual void on_thread_start() REQUIRES(worker_lock) {}
+  // Whether posts that an adapter would have sent by now still depend on a timer of ours.
+  virtual bool is_holding_posts() REQUIRES(worker_lock) { return false; }
 };
 
 // What a descriptor is watched for. An error counts as either, and even for `nothing`.
@@ -65,12 +68,19 @@ class Task {
   void schedule_now() noexcept { schedule(Instant{}); }
 
  protected:
+  // On time even while the thread dozes, and with no wake-up before then. That takes a system call,
+  // and so does cancel_exact(). Both need the worker's lock, and one task alone may use them.
+  void schedule_exactly(Instant due) noexcept;
+  void cancel_exact() noexcept;
+
   // It may destroy the task.
   virtual void run(Instant now) REQUIRES(worker_lock) = 0;
 
  private:
   friend class Worker;
   using Queue = std::set<std::pair<Instant, Task*>>;
+
+  bool enqueue(Instant& due);
 
   Worker& worker_;
   Instant due_ = never;
@@ -100,7 +110,7 @@ class alignas(4096) Worker {
   // A simulation brings its own clock, and calls poll() in place of the thread.
   using Now = Instant (*)();
   static Result<std::shared_ptr<Worker>> create(const Settings& settings, Now now = Clock::now);
-  ~Worker() { stop(); }
+  ~Worker();
 
   // Until the thread has been started, only poll() does any work.
   Result<> start() EXCLUDES(worker_lock);
@@ -108,6 +118,7 @@ class alignas(4096) Worker {
   Instant now() const { return now_(); }
   Instant next_due() const { return next_due_; }
   const PollPolicy& policy() const { return policy_; }
+  Gathering& gathering() { return *gathering_; }
   // Prefer a WorkerLock.
   Mutex& mutex() { return lock_; }
 
@@ -117,7 +128,10 @@ class alignas(4096) Worker {
   Result<> watch_without_lock(int fd, std::function<void()> handler);
   void change_watch(int fd, Await awaited) REQUIRES(worker_lock);
   void unwatch(int fd) REQUIRES(worker_lock);
+  // Sends the posts that are held, and takes in what has arrived. With no QP's lock held.
   void drain() REQUIRES(worker_lock);
+  // Safe in a signal handler.
+  bool is_holding_posts() REQUIRES(worker_lock);
 
   // From ibv_poll_cq: one round of work, unless another thread is at it. Says if there was any.
   bool poll() UNCHECKED_LOCKING {
@@ -125,9 +139,28 @@ class alignas(4096) Worker {
     if (const uint32_t polls = polls_.load(std::memory_order_relaxed); polls < busy_polls) {
       polls_.store(polls + 1, std::memory_order_relaxed);
     }
-    if (!lock_.try_lock_unless_wanted()) return false;
+    if (!lock_.try_lock_unless_wanted()) [[unlikely]] {
+      give_way();
+      return false;
+    }
     const Lock lock(lock_, std::adopt_lock);
     return work();
+  }
+
+  // For Gathering. A burst lasts until the program pauses, polls or arms a CQ.
+  static constexpr uint32_t posts_that_never_wait = 2;
+  uint32_t count_post(bool has_paused) {
+    const uint32_t before = has_paused ? 0 : burst_.load(std::memory_order_relaxed);
+    const uint32_t count = std::min(before, posts_that_never_wait) + 1;
+    burst_.store(count, std::memory_order_relaxed);
+    return count;
+  }
+  void note_held_post() { burst_.store(holding, std::memory_order_relaxed); }
+  // With no QP's or CQ's lock held.
+  void end_burst() EXCLUDES(worker_lock) {
+    if (burst_.load(std::memory_order_relaxed) != 0) [[unlikely]] {
+      if (burst_.exchange(0, std::memory_order_relaxed) == holding) release_gathered();
+    }
   }
 
   // A source has done so much at once that a busy program makes only a few polls in a tick.
@@ -164,6 +197,8 @@ class alignas(4096) Worker {
     }
   }
 
+  // Whether the program has kept on trying to do the work that the thread has just been doing.
+  bool is_contested() const { return failed_polls_.load(std::memory_order_relaxed) >= busy_polls; }
   bool is_polled() const { return attention_.load(std::memory_order_relaxed) == Attention::dozing; }
 
  private:
@@ -171,9 +206,13 @@ class alignas(4096) Worker {
 
   static constexpr uint32_t busy_polls = PollPolicy::busy_polls;
 
-  Worker(const Settings& settings, Now clock)
-      : now_(clock), place_(settings.progress), policy_(settings.polling) {}
+  static constexpr uint32_t holding = UINT32_MAX;
 
+  Worker(const Settings& settings, Now clock);
+
+  void give_way();
+  void release_gathered() EXCLUDES(worker_lock);
+  void set_alarm(Instant due);
   bool work() REQUIRES(worker_lock) {
     bool worked = false;
     for (Source* source : sources_) worked |= source->poll();
@@ -200,6 +239,7 @@ class alignas(4096) Worker {
   std::atomic<Instant> next_due_{never};
   std::atomic<uint32_t> polls_{0};
   std::atomic<Attention> attention_{Attention::awake};
+  std::atomic<uint32_t> burst_{0};
   std::atomic<bool> owes_answers_{false};
   bool expects_more_ = false;
   uint32_t unchecked_polls_ = 0;
@@ -212,6 +252,7 @@ class alignas(4096) Worker {
   std::atomic<bool> wake_sent_{false};
 
   std::vector<Watcher*> watchers_;  // By descriptor.
+  std::atomic<uint32_t> failed_polls_{0};
   std::atomic<bool> awaits_event_{false};
   Instant polled_until_{};
   Instant lingers_until_{};
@@ -219,11 +260,13 @@ class alignas(4096) Worker {
   std::function<void()> unlocked_handler_;
   Descriptor epoll_;
   Descriptor wake_;
+  Descriptor alarm_;
   Now now_;
   ThreadPlace place_;
   PollPolicy policy_;
   std::optional<pthread_t> thread_;
   std::atomic<bool> is_running_{false};
+  std::unique_ptr<Gathering> gathering_;
 };
 
 // All of a process's, in the order of their locks.

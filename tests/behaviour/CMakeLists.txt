@@ -21,6 +21,7 @@ add_executable(behaviour
   harness/system.cpp
   harness/verbs.cpp
   all_to_all_test.cpp
+  burst_test.cpp
   changing_host_test.cpp
   cm_address_test.cpp
   cm_connection_test.cpp

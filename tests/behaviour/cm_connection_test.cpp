@@ -300,6 +300,40 @@ TEST(CmConnect, TheCallerMayManageTheQp) {
       });
 }
 
+TEST(CmDestroy, ABurstOnTheCallersQpLeavesFirst) {
+  FARWIRE_ONLY("an adapter is quick enough, but nothing promises it");
+  constexpr int sends = 6;
+  run(
+      [](const Link& link) {
+        const Cm cm;
+        Id id = cm.resolve(link.hear<Address>());
+        const OwnQp client(id.get());
+        start_connecting(id, client.offer);
+        cm.expect(RDMA_CM_EVENT_CONNECT_RESPONSE);
+        client.bring_up();
+        check(rdma_establish(id.get()));
+        Wr send = Wr::send({});
+        ibv_send_wr* refused = nullptr;
+        link.sync();
+        for (int n = 0; n < sends; ++n) check(ibv_post_send(client.qp.get(), send.raw(), &refused));
+        id.reset();
+        link.sync();
+      },
+      [](const Link& link) {
+        const Cm cm;
+        const Id listener = cm.listen(link);
+        const Id id = cm.next_request();
+        OwnQp server(id.get());
+        server.bring_up();
+        for (int n = 0; n < sends; ++n) Qp(server.qp.get()).post_receive({});
+        check(rdma_accept(id.get(), &server.offer));
+        cm.expect(RDMA_CM_EVENT_ESTABLISHED);
+        link.sync();
+        for (int n = 0; n < sends; ++n) next_success(server.cq.get());
+        link.sync();
+      });
+}
+
 rdma_cm_id* create_endpoint(const Address& address, int flags) {
   const rdma_addrinfo hints{.ai_flags = flags, .ai_port_space = RDMA_PS_TCP};
   rdma_addrinfo* found = nullptr;

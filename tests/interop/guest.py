@@ -13,6 +13,9 @@ from support import HAS_IPV6, PATIENCE
 PERFTEST_OPTIONS = ["-F", "-n", "20"]
 # For the variants that CI has no time for.
 RUNS_ALL = "TEST_ALL" in os.environ
+# Posts that follow one another closely enough to be gathered. On RoCEv2 the Writes go in pieces.
+BURSTS = [("send", 8), ("write", 4096), *([("write", 8), ("read", 8)] if RUNS_ALL else [])]
+BURST_OPTIONS = ["-F", "-R", "-n", "400", "-t", "100", "-Q", "50"]
 
 
 def in_guest(script):

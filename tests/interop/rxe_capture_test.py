@@ -9,6 +9,7 @@ OURS = "udp.dstport == 4791 && !icmp && !icmpv6 && (ip.src == 192.0.2.1 || ipv6.
 FIELDS = {
     "frame": "frame.number",
     "opcode": "infiniband.bth.opcode",
+    "asks": "infiniband.bth.a",
     "attribute": "infiniband.mad.attributeid",
     "malformed": "_ws.malformed",
 }
@@ -30,7 +31,7 @@ class Capture(unittest.TestCase):
         # InfiniBand Architecture Specification, volume 1, 9.2.1.
         opcodes = {
             "RC Send": {0x00, 0x01, 0x02, 0x04},
-            "RC Write": {0x06, 0x07, 0x08},
+            "RC Write": {0x06, 0x07, 0x08, 0x0A},
             "Read request and responses": {0x0C, 0x0D, 0x0E, 0x0F},
             "acknowledgements": {0x11, 0x12},
             "atomics": {0x13, 0x14},
@@ -39,6 +40,10 @@ class Capture(unittest.TestCase):
         }
         for kind, wanted in opcodes.items():
             self.assertEqual(wanted - self.numbers("opcode"), set(), kind)
+
+    def test_most_writes_of_a_burst_ask_for_no_ack(self):
+        asks = [packet["asks"] for packet in self.packets if int(packet["opcode"], 0) == 0x0A]
+        self.assertGreater(asks.count("0"), len(asks) / 2)
 
     def test_the_capture_has_each_step_of_a_connection(self):
         req, rej, rep, rtu, dreq, sidr_req, sidr_rep = 0x10, 0x12, 0x13, 0x14, 0x15, 0x17, 0x18

@@ -2,7 +2,8 @@
 
 import unittest
 
-from guest import PERFTEST_OPTIONS, RUNS_ALL, Guest, add_ipv6_addresses, farwire, in_guest
+from guest import BURST_OPTIONS, BURSTS, PERFTEST_OPTIONS, RUNS_ALL
+from guest import Guest, add_ipv6_addresses, farwire, in_guest
 from pairs import RPING_PORT, UCMATOSE_PORT, UDADDY_PORT, Pairs
 from support import HAS_IPV6, PATIENCE
 
@@ -63,6 +64,11 @@ class EveryProgram:
 
     def test_perftest_through_rdma_cm(self):
         self.check_every_perftest("-R")
+
+    def test_bursts(self):
+        for operation, size in BURSTS:
+            with self.subTest(operation, size=size):
+                self.check_perftest(f"ib_{operation}_bw", *BURST_OPTIONS, "-s", str(size))
 
     def test_compare_and_swap(self):
         self.check_perftest("ib_atomic_lat", *PERFTEST_OPTIONS, "-x", "1", "-A", "CMP_AND_SWAP")

@@ -4,7 +4,8 @@ import subprocess
 import unittest
 from pathlib import Path
 
-from guest import PERFTEST_OPTIONS, RUNS_ALL, Guest, add_ipv6_addresses, farwire, in_guest
+from guest import BURST_OPTIONS, BURSTS, PERFTEST_OPTIONS, RUNS_ALL
+from guest import Guest, add_ipv6_addresses, farwire, in_guest
 from pairs import RDMA_SERVER_PORT, Pairs
 from support import HAS_IPV6
 
@@ -46,6 +47,12 @@ class EveryProgram:
             for program in ("ib_write_bw", "ib_read_bw", "ib_send_bw"):
                 with self.subTest(program, crc=crc, mpa=mpa):
                     self.check_perftest(program, *PERFTEST_OPTIONS, "-R", "-s", "10001")
+
+    def test_bursts(self):
+        self.agree(True, "p2p")
+        for operation, size in BURSTS:
+            with self.subTest(operation, size=size):
+                self.check_perftest(f"ib_{operation}_bw", *BURST_OPTIONS, "-s", str(size))
 
     def test_sends_at_revision_1(self):
         self.agree(True, "1")

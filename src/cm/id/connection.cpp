@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include "worker/gathering.hpp"
 #include "worker/wait.hpp"
 
 namespace farwire::cm {
@@ -141,6 +142,7 @@ Result<bool> Connection::disconnect() {
   {
     const WorkerLock lock(manager_.worker());
     if (!session_ || !session_->can_disconnect()) return fail(EINVAL, "the id is not connected");
+    send_held_posts();
     follow_id_qp();
     has_disconnected_ = true;
     failed_qp = fail_managed_qp();
@@ -163,7 +165,14 @@ void Connection::disconnect_if_it_has(uint32_t qp_number) {
   session_->disconnect();
 }
 
+// An adapter would have sent them by now. The QP may be the program's own.
+void Connection::send_held_posts() {
+  const DeviceLock lock(manager_, addresses_.device());
+  addresses_.device().worker().gathering().release_all();
+}
+
 void Connection::close() {
+  if (session_ && session_->can_disconnect()) send_held_posts();
   session_.reset();
   held_disconnect_.reset();
 }

@@ -49,6 +49,7 @@ class Connection final : Session::Observer, Task {
   std::unique_ptr<Event> make_offer_event(rdma_cm_event_type type, const Terms& theirs);
   Result<> try_accept(const rdma_conn_param* parameters) REQUIRES(worker_lock);
   Result<> confirm_reply(Event& response) REQUIRES(worker_lock);
+  void send_held_posts() REQUIRES(worker_lock);
   void report_disconnect() REQUIRES(worker_lock);
 
   void note_qp(uint32_t number) REQUIRES(worker_lock);

@@ -120,6 +120,7 @@ void CompletionQueue::stamp(uint32_t offset) {
 }
 
 [[gnu::always_inline]] inline bool CompletionQueue::has_any_after_progress() {
+  worker_.end_burst();
   if (looks_empty()) {
     for (int round = 0; round < rounds_per_poll && worker_.poll() && looks_empty();) ++round;
     return !looks_empty();
@@ -196,6 +197,7 @@ void CompletionQueue::request_notification(bool solicited_only) {
                         : std::max(armed_, solicited_only ? Armed::for_solicited : Armed::for_any);
   }
   if (is_overdue) notify();
+  worker_.end_burst();
   worker_.expect_no_polls();
 }
 

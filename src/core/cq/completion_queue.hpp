@@ -18,6 +18,7 @@ class CompletionChannel final : public ibv_comp_channel, public Resource {
   EventQueue<CompletionQueue*>& events() { return events_; }
   // Blocks like read().
   Result<CompletionQueue*> take() {
+    device().worker().end_burst();
     device().worker().expect_no_polls();
     auto event = events_.take();
     if (event) device().worker().wait_for_answers();

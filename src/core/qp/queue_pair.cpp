@@ -5,6 +5,7 @@
 #include "core/qp/qp_creation.hpp"
 #include "core/qp/qp_state.hpp"
 #include "core/qp/request_builder.hpp"
+#include "worker/gathering.hpp"
 #include "worker/wait.hpp"
 
 namespace farwire::core {
@@ -69,8 +70,11 @@ template <class Post>
 
 [[gnu::noinline]] void QueuePair::resume_with_worker_lock() {
   const WorkerLock worker(device().worker());
-  const Lock lock(lock_);
-  if (connection_) connection_->resume();
+  {
+    const Lock lock(lock_);
+    if (connection_) connection_->resume();
+  }
+  device().worker().gathering().release_if_full();
 }
 
 [[gnu::flatten]] int QueuePair::post_send(ibv_send_wr* requests, ibv_send_wr** failed) {

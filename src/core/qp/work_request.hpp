@@ -145,6 +145,7 @@ struct SendRequest {
     uint32_t receives_before;
     bool awaits_answer;
     bool is_revocable;
+    bool is_in_pieces;
   };
 
   uint64_t id;

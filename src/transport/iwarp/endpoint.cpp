@@ -15,7 +15,7 @@ constexpr Duration complaint_delay = 2s;
 }  // namespace
 
 Endpoint::Endpoint(core::QueuePair& qp, IwarpTransport& transport, std::shared_ptr<Stream> stream)
-    : Connection(qp, &transport),
+    : GatheringConnection(qp, &transport),
       transport_(transport),
       stream_(std::move(stream)),
       session_(qp, stream_->agreement()),
@@ -35,12 +35,6 @@ Endpoint::~Endpoint() {
 }
 
 // Sending
-
-void Endpoint::transmit() {
-  if (!has_worker_lock()) return await_worker_lock();
-  assume_worker_lock();
-  pump();
-}
 
 void Endpoint::on_turn() {
   const Lock lock(qp().lock());

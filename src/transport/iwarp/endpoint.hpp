@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "core/qp/gathering_connection.hpp"
 #include "transport/iwarp/inbox.hpp"
 #include "transport/iwarp/session.hpp"
 #include "transport/iwarp/stream.hpp"
@@ -11,7 +12,7 @@ namespace farwire::iwarp {
 
 // Drives the session of one QP with its stream, the clock and the locks. Everything here runs under
 // the worker's lock.
-class Endpoint final : public core::Connection {
+class Endpoint final : public core::GatheringConnection {
  public:
   Endpoint(core::QueuePair& qp, IwarpTransport& transport, std::shared_ptr<Stream> stream);
   ~Endpoint() override;
@@ -24,7 +25,8 @@ class Endpoint final : public core::Connection {
   bool is_live() const { return qp().can_receive(); }
 
  private:
-  void transmit() override;
+  void start_requests(bool /*is_batch*/) override REQUIRES(worker_lock) { pump(); }
+  bool is_backed_up() const override { return stream_->is_open() && stream_->is_blocked(); }
   void on_receive_posted() override;
   void on_modified() override;
 

@@ -173,7 +173,7 @@ void IwarpTransport::note_one_sided() {
 }
 
 void IwarpTransport::announce(Attention attention) {
-  polling_.announce(attention);
+  polling_.announce(attention, device_.worker().is_contested());
   if (ready_) choose_waking();
 }
 

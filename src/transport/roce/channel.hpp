@@ -14,6 +14,9 @@ struct Channel {
   // How far back an ICMP error may quote a packet that nothing acknowledges.
   static constexpr int32_t recent_packets = 4096;
 
+  // The longest piece of a Read that we ask for, and that we answer in one burst.
+  static constexpr uint32_t most_packets_per_read = 120;
+
   core::QueuePair& qp;
   PacketSink& sink;
   Route route;

@@ -18,6 +18,7 @@ struct PeerWindow {
   explicit PeerWindow(uint32_t max_window) : flow(max_window) {}
 
   Flow flow;
+  uint8_t outlet = 0;
   std::deque<Endpoint*> waiting;
 };
 

@@ -15,13 +15,13 @@ namespace {
 constexpr uint32_t packets_per_turn = 60;
 // What no ACK paces goes at about 2 GB/s at most, so that a receiver has a chance.
 constexpr Duration between_unpaced_bursts = 100us;
-constexpr uint8_t congestion_experienced = 3;
+constexpr uint8_t ecn_congestion_experienced = 3;
 
 }  // namespace
 
 Endpoint::Endpoint(core::QueuePair& qp, const core::Transport& transport, Dispatcher& dispatcher,
                    Way way)
-    : Connection(qp, &transport),
+    : GatheringConnection(qp, &transport),
       dispatcher_(dispatcher),
       peer_(std::move(way.peer)),
       link_(std::move(way.link)),
@@ -38,18 +38,18 @@ void Endpoint::on_modified() {
   if (!peer_->waiting.empty()) dispatcher_.serve_waiters_soon();
 }
 
-void Endpoint::transmit() {
-  if (!has_worker_lock()) return await_worker_lock();
-  assume_worker_lock();
-  pump(qp().device().worker().now(), false);
-  dispatcher_.sockets().flush();
+void Endpoint::start_requests(bool is_batch) {
+  const uint32_t packets_of_a_batch =
+      Gathering::requests_of_a_batch +
+      Gathering::bytes_of_a_batch / core::bytes_of(qp().attributes().path_mtu);
+  pump(qp().device().worker().now(), false, is_batch ? packets_of_a_batch : 0);
 }
 
-void Endpoint::pump(Instant now, bool has_turn) {
+void Endpoint::pump(Instant now, bool has_turn, uint32_t extra_packets) {
   last_active_ = now;
   Requester* requester = session_.requester();
   if (requester == nullptr || take_up_failure()) return;
-  uint32_t allowance = packets_per_turn;
+  uint32_t allowance = packets_per_turn + extra_packets;
   if (qp().is_reliable()) {
     const bool may_send = has_turn || peer_->waiting.empty();
     allowance = may_send ? std::min(allowance, peer_->flow.allowance()) : 0;
@@ -87,7 +87,7 @@ bool Endpoint::on_packet(Instant now, const Received& received) {
   if (has_failed() && qp().is_reliable() && qp().can_send())
     return true;  // The oldest request must stay the oldest.
   const bool is_taken = session_.on_packet(
-      now, received.packet, (received.route.traffic_class & 3) == congestion_experienced);
+      now, received.packet, (received.route.traffic_class & 3) == ecn_congestion_experienced);
   if (is_taken) failure_due_ = never;
   return is_taken;
 }

@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include "core/qp/gathering_connection.hpp"
 #include "transport/roce/dispatcher.hpp"
 #include "transport/roce/local_port.hpp"
 #include "transport/roce/session.hpp"
@@ -11,7 +12,7 @@ namespace farwire::roce {
 
 // The connection of an RC or UC QP. It drives the QP's session with the worker's timers and the
 // window of its peer. All of it runs under the worker's lock, and public calls take the QP's.
-class Endpoint final : public core::Connection {
+class Endpoint final : public core::GatheringConnection {
  public:
   struct Way {
     PacketSink& sink;
@@ -42,10 +43,12 @@ class Endpoint final : public core::Connection {
   bool is_in_batch = false;
 
  private:
-  void transmit() override;
+  void start_requests(bool is_batch) override REQUIRES(worker_lock);
+  void flush() override REQUIRES(worker_lock) { dispatcher_.sockets().flush(); }
+  bool is_backed_up() const override { return is_waiting_for_window_; }
   void on_modified() override;
 
-  void pump(Instant now, bool has_turn);
+  void pump(Instant now, bool has_turn, uint32_t extra_packets = 0);
   bool is_timing_out(Instant now);
   bool is_from_peer(const Received& received) const;
   void give_up_soon();

@@ -18,6 +18,7 @@ struct Route {
   uint32_t scope;         // The interface, for a link-local or multicast address.
   uint8_t traffic_class;  // DSCP and ECN.
   uint8_t hop_limit;
+  uint8_t outlet;  // Which of the sender's UDP source ports.
 
   bool operator==(const Route&) const = default;
 };

@@ -34,8 +34,9 @@ void Receiver::on_request(const wire::Packet& packet) {
   last_ahead_.reset();
   if (packet.headers.verb != Verb::send && packet.headers.verb != Verb::write) {
     acknowledgement_.reset();  // The response stands for it.
-    send_data();
-  } else if (packet.headers.wants_ack || acknowledgement_) {
+    send_data(Channel::most_packets_per_read);
+  } else if (packet.headers.wants_ack || packet.headers.last || acknowledgement_) {
+    // Even unasked: the program may end on seeing this message, before the one that asks has come.
     acknowledgement_ = {.psn = psn, .aeth = positive()};
   }
 }
@@ -89,7 +90,7 @@ void Receiver::on_duplicate(const wire::Packet& packet) {
     if (done == atomics_.rend()) return;
     answers_.push_back({.psn = headers.psn, .is_atomic = true, .address_or_value = done->original});
   }
-  send_data();
+  send_data(Channel::most_packets_per_read);
 }
 
 // One NAK for each pass of the requester that lacks the packet, not for each packet after it.
@@ -217,7 +218,7 @@ void Receiver::acknowledge(wire::Psn psn, Aeth::Kind kind, uint8_t value) {
 }
 
 void Receiver::answer() {
-  send_data();
+  send_data(packets_per_burst);
   if (owes_data() || !acknowledgement_) return;
   wire::Headers headers = channel_.headers(Verb::acknowledge, acknowledgement_->psn);
   headers.aeth = acknowledgement_->aeth;
@@ -230,9 +231,9 @@ bool Receiver::has_answered(wire::Psn psn) const {
   return channel_.qp.is_reliable() && age >= 0 && age <= Channel::recent_packets;
 }
 
-void Receiver::send_data() {
+void Receiver::send_data(uint32_t most_packets) {
   if (!channel_.qp.can_receive() && !has_refused_) answers_.clear();
-  for (uint32_t count = 0; count < packets_per_burst && owes_data(); ++count) {
+  for (uint32_t count = 0; count < most_packets && owes_data(); ++count) {
     if (!send_next(answers_.front()) && owes_data()) answers_.erase(answers_.begin());
   }
 }

@@ -65,7 +65,7 @@ class Receiver {
   wire::Aeth positive() const {
     return {wire::Aeth::Kind::ack, wire::Aeth::no_credit_count, message_count_ & 0xff'ffff};
   }
-  void send_data();
+  void send_data(uint32_t most_packets);
   bool send_next(Answer& answer);
 
   const Channel& channel_;

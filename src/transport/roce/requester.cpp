@@ -12,7 +12,11 @@ using wire::Psn;
 using wire::Verb;
 
 // A long Read is asked for in pieces, so that the window governs its responses too.
-constexpr uint32_t packets_per_read = 32;
+// The first and last response of each are longer than the rest, which ends a segmented send.
+constexpr uint32_t least_packets_per_read = 32;
+// The first packet of a Write is longer than the rest too, so each Write would take two segmented
+// sends. Up to this length, each packet goes as a Write of its own, and all have one size.
+constexpr uint32_t most_packets_in_pieces = 16;
 constexpr uint32_t packets_per_ack = 30;
 
 constexpr Duration longest_retry_interval = 500ms;
@@ -37,6 +41,20 @@ Requester::Requester(const Channel& channel, Flow& flow)
       next_(sends_.head()),
       unnumbered_(next_) {
   continue_from(Psn(channel.qp.attributes().sq_psn));
+}
+
+bool Requester::WrittenRange::covers(const SendRequest& write) const {
+  const uint64_t address = write.remote.address;
+  return write.remote.key == key && address >= begin && address < end &&
+         write.length <= end - address;
+}
+
+void Requester::WrittenRange::add(const SendRequest& request) {
+  if (request.opcode != Opcode::write || request.length == 0) return;
+  const uint64_t address = request.remote.address;
+  if (request.remote.key != key || end == 0) *this = {request.remote.key, address, address};
+  begin = std::min(begin, address);
+  end = std::max(end, address + request.length);
 }
 
 // Sending
@@ -89,7 +107,9 @@ uint32_t Requester::fetches_in_flight() const {
 // A piece is answered in one burst. One that is repeated must not reach past the end of any earlier
 // piece, which may be all that the responder has seen.
 uint32_t Requester::choose_piece(const SendRequest& request) {
-  uint32_t packets = std::min(request.ticket.end - sent_, packets_per_read);
+  const uint32_t most =
+      std::clamp(flow_.window() / 4, least_packets_per_read, Channel::most_packets_per_read);
+  uint32_t packets = std::min(request.ticket.end - sent_, most);
   if (flow_.is_paced()) {
     packets = std::min(packets, std::max(flow_.paced_burst(), flow_.window() / most_fetches() + 1));
   }
@@ -107,8 +127,21 @@ bool Requester::number(SendRequest& request) {
   request.path = host::Path::roce;
   request.ticket.first = numbered_;
   request.ticket.end = numbered_ += channel_.packets_for(request.length);
+  // A Write that is refused must land nothing, so its range has to be known to be good.
+  request.ticket.is_in_pieces =
+      request.opcode == Opcode::write && !request.has_immediate &&
+      request.ticket.end - request.ticket.first <= most_packets_in_pieces &&
+      written_.covers(request);
   ++unnumbered_;
   return true;
+}
+
+// Whether the request after this one will leave in the same batch, so that one ACK can serve both.
+bool Requester::is_followed_at_once() const {
+  if (next_ + 1 == sends_.tail()) return false;
+  const SendRequest& following = sends_.at(next_ + 1);
+  return !following.fenced && !core::fetches(following.opcode) &&
+         sends_.check(following) == IBV_WC_SUCCESS;
 }
 
 uint32_t Requester::send_data(const SendRequest& request, bool ends_turn) {
@@ -118,21 +151,22 @@ uint32_t Requester::send_data(const SendRequest& request, bool ends_turn) {
   wire::Headers headers = channel_.headers(is_write ? Verb::write : Verb::send, Psn(sent_));
   headers.first = index == 0;
   headers.last = sent_ + 1 == request.ticket.end;
-  headers.wants_ack =
-      channel_.qp.is_reliable() && (headers.last || ends_turn || sent_ % packets_per_ack == 0);
+  headers.wants_ack = channel_.qp.is_reliable() && (ends_turn || sent_ % packets_per_ack == 0 ||
+                                                    (headers.last && !is_followed_at_once()));
   if (headers.last && request.consumes_receive()) {
     headers.solicited = request.solicited;
     headers.has_immediate = request.has_immediate;
     headers.has_invalidate = request.has_invalidate;
     headers.immediate = request.has_immediate || request.has_invalidate ? request.immediate : 0;
   }
+  const uint32_t size = std::min(request.length - offset, channel_.mtu());
+  if (request.ticket.is_in_pieces) headers.first = headers.last = true;
   if (headers.first && is_write) {
-    headers.address = request.remote.address;
+    headers.address = request.remote.address + offset;
     headers.key = request.remote.key;
-    headers.length = request.length;
+    headers.length = headers.last ? size : request.length;
   }
-  const auto payload =
-      channel_.sink.add(channel_.route, headers, std::min(request.length - offset, channel_.mtu()));
+  const auto payload = channel_.sink.add(channel_.route, headers, size);
   if (channel_.qp.sends().buffers_of(request).gather(offset, payload)) return 1;
   channel_.sink.take_back();
   sends_.fail_in_turn(next_, IBV_WC_LOC_PROT_ERR);
@@ -233,6 +267,7 @@ void Requester::advance(Instant now, uint32_t end) {
     fetch_ends_.erase(fetch_ends_.begin());
   }
   while (sends_.head() != unnumbered_ && !is_before(end, sends_.front().ticket.end)) {
+    if (channel_.qp.is_reliable()) written_.add(sends_.front());
     channel_.qp.sends().complete();
   }
   if (is_before(sent_, end)) go_back();  // Packets that we had given up on did arrive.

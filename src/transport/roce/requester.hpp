@@ -47,6 +47,16 @@ class Requester {
     probing,  // One packet at a time, until the peer takes one.
   };
 
+  // From the lowest to the highest byte that the peer has accepted under the latest key.
+  struct WrittenRange {
+    uint32_t key = 0;
+    uint64_t begin = 0;
+    uint64_t end = 0;
+
+    bool covers(const core::SendRequest& write) const;
+    void add(const core::SendRequest& request);
+  };
+
   bool may_send_next();
   uint32_t most_fetches() const {
     return std::max<uint32_t>(channel_.qp.attributes().max_rd_atomic, 1);
@@ -54,6 +64,7 @@ class Requester {
   uint32_t fetches_in_flight() const;
   uint32_t choose_piece(const core::SendRequest& request);
   bool number(core::SendRequest& request);
+  bool is_followed_at_once() const;
   uint32_t send_data(const core::SendRequest& request, bool ends_turn);
   uint32_t send_fetch(const core::SendRequest& request);
   void note_sent(Instant now, uint32_t packets);
@@ -94,6 +105,7 @@ class Requester {
   std::optional<uint32_t> last_ahead_;  // The latest response that came after a missing one.
   std::optional<std::pair<uint32_t, Instant>> timed_;  // A packet whose round trip is measured.
   Backoff receive_wait_;
+  WrittenRange written_;
 };
 
 }  // namespace farwire::roce

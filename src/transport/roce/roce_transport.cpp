@@ -103,9 +103,22 @@ Result<std::unique_ptr<core::Connection>> RoceTransport::connect(
     if (joined.error().code != EADDRINUSE) return pass_on(joined);
     return core::make_dead_end(qp, joined.error().cause);
   }
-  return std::make_unique<Endpoint>(
-      qp, *this, dispatcher_,
-      Endpoint::Way{*port_, *route, peer_at(destination.gid, qp, port_->receive_buffer_bytes())});
+  auto peer = peer_at(destination.gid, qp, port_->receive_buffer_bytes());
+  route->outlet = peer->outlet;
+  port_->open_outlet(*route);
+  return std::make_unique<Endpoint>(qp, *this, dispatcher_,
+                                    Endpoint::Way{*port_, *route, std::move(peer)});
+}
+
+// ECMP and receive-side scaling tell flows apart by their source ports. Peers at different
+// addresses can share one.
+uint8_t RoceTransport::least_used_outlet(const host::IpAddress& address) const {
+  std::array<uint32_t, UdpPort::outlet_count> users{};
+  for (auto at = peers_.lower_bound({address, {}});
+       at != peers_.end() && at->first.first == address; ++at) {
+    if (const auto peer = at->second.lock()) ++users[peer->outlet];
+  }
+  return static_cast<uint8_t>(std::ranges::min_element(users) - users.begin());
 }
 
 std::shared_ptr<PeerWindow> RoceTransport::peer_at(const host::IpAddress& address,
@@ -115,6 +128,7 @@ std::shared_ptr<PeerWindow> RoceTransport::peer_at(const host::IpAddress& addres
   std::erase_if(peers_, [](const auto& entry) { return entry.second.expired(); });
   auto peer = std::make_shared<PeerWindow>(
       window_for(buffer_bytes, core::bytes_of(qp.attributes().path_mtu)));
+  peer->outlet = least_used_outlet(address);
   peers_[key] = peer;
   return peer;
 }
@@ -323,7 +337,7 @@ void RoceTransport::read_what_waits() {
 }
 
 void RoceTransport::announce(Attention attention) {
-  polling_.announce(attention);
+  polling_.announce(attention, device_.worker().is_contested());
   choose_waking();
 }
 

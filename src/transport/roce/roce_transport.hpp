@@ -64,6 +64,7 @@ class RoceTransport final : public core::Transport,
   Result<Route> route_to(const core::Destination& destination) const;
   std::shared_ptr<PeerWindow> peer_at(const host::IpAddress& address, const core::QueuePair& qp,
                                       size_t buffer_bytes);
+  uint8_t least_used_outlet(const host::IpAddress& address) const;
   bool is_only_wire() const { return device_.settings().wire == Wire::roce; }
   bool carries_datagrams() const;
   void join_for_datagrams(Instant now) REQUIRES(worker_lock);

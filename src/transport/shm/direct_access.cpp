@@ -50,6 +50,8 @@ DirectAccess::Result DirectAccess::advance_in(memory::Lane& lane, SendRequest& r
   if (granted.region == nullptr) [[unlikely]] {
     const bool is_done = granted.verdict == core::Verdict::accepted && is_ring_drained;
     if (is_done) request.path = peer.copies() ? Path::copy : Path::map;
+    if (!is_done && granted.verdict == core::Verdict::accepted && offers_.is_watching())
+      return {Kind::after_ring};
     return {is_done ? Kind::moved : Kind::by_ring};
   }
 
@@ -72,11 +74,12 @@ DirectAccess::Result DirectAccess::advance_in(memory::Lane& lane, SendRequest& r
   const std::optional<Path> tier = peer.tier_for(view, address, size);
   if (!tier || (is_atomic && tier != Path::map)) return {Kind::by_ring};
   const bool is_revocable = tier == Path::copy && may_be_revoked(request);
-  // Without a serial, the view waits for a file.
+  // find_view() leaves the serial out while it waits for a file that it could map.
   const bool is_unmapped = tier == Path::copy && view_.memory == nullptr && view_.serial != 0;
   unmapped_key_ = is_unmapped ? std::optional(request.remote.key) : std::nullopt;
   if (!is_ring_drained) [[unlikely]] {
-    if (rest > short_payload) return {Kind::after_ring};
+    // Following offers into the ring would make a request depend on an owner that it does not need.
+    if (rest > short_payload || (!is_revocable && offers_.is_watching())) return {Kind::after_ring};
     return {is_revocable ? Kind::revocably : Kind::by_ring};
   }
   if (is_revocable) offers_.begin_call();

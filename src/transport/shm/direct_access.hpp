@@ -16,7 +16,7 @@ class DirectAccess {
       again,  // The owner has cancelled it.
       by_ring,
       revocably,   // By ring, though a cross-memory call could do it.
-      after_ring,  // It would overtake what is still in the ring, and is too long to follow that.
+      after_ring,  // It would overtake what is still in the ring, and cannot follow that.
       peer_changed,
       fault,
       local_fault,
@@ -45,7 +45,7 @@ class DirectAccess {
  private:
   using Kind = Result::Kind;
 
-  // Only an answer lets a request wait in the queue.
+  // One message, which a call could stand in for, of a request that stays queued until its answer.
   bool may_be_revoked(const core::SendRequest& request) const {
     return request.length != 0 && request.length <= ring_piece && qp_.is_reliable() &&
            !request.has_immediate && !core::is_atomic(request.opcode);

@@ -1,5 +1,7 @@
 #include "transport/shm/initiator.hpp"
 
+#include <sched.h>
+
 #include "core/qp/qp_state.hpp"
 
 namespace farwire::shm {
@@ -164,7 +166,7 @@ Initiator::Step Initiator::push(SendRequest& request, const Header& header, uint
   if (pushed != Link::Pushed::yes) [[unlikely]] {
     if (pushed != Link::Pushed::ring_full) return stop_for(IBV_WC_LOC_PROT_ERR);
     if (!header.flags.is_revocable) return wait_for_ring();
-    // A call would have kept this thread busy too.
+    // It may spin, since the call that this message replaces would have kept the thread busy too.
     return offers_.await_room() ? Step::again : wait_for_ring();
   }
   ++sequence_;
@@ -409,14 +411,35 @@ bool Initiator::meet_peer() {
 
 // Taking back
 
+bool Initiator::has_offers_out() {
+  if (!qp().can_send() || has_failed() || !peer_.is_open()) return false;
+  complete_executed();
+  const auto& sends = qp().sends();
+  return !sends.empty() && (!is_oldest() || begun_) &&
+         is_before(sends.front().ticket.first, offered_end_);
+}
+
+// An adapter would have sent them by now. The peer refuses whatever is left.
+void Initiator::finish_offers() {
+  const Lock lock(qp().lock());
+  if (!offers_.is_watching()) return;
+  offers_.stop();
+  // The owner has claimed the oldest, and needs only its core to finish that.
+  constexpr Duration patience_with_a_claim = 20ms;
+  const Instant deadline = Clock::now() + patience_with_a_claim;
+  for (Instant now = Clock::now(); now < deadline && has_offers_out(); now = Clock::now()) {
+    if (!take_back(now)) {
+      sched_yield();
+      continue;
+    }
+    await_resume();
+    return resume();
+  }
+}
+
 void Initiator::review_offers(Instant now) {
   const Lock lock(qp().lock());
-  const auto& sends = qp().sends();
-  if (qp().can_send() && !has_failed() && peer_.is_open()) complete_executed();
-  const bool is_waiting = qp().can_send() && !has_failed() && peer_.is_open() && !sends.empty() &&
-                          (!is_oldest() || begun_) &&
-                          is_before(sends.front().ticket.first, offered_end_);
-  if (is_waiting) {
+  if (has_offers_out()) {
     const auto [is_neglected, next] = offers_.review(now);
     if (!is_neglected || !take_back(now)) {
       if (is_neglected) link_->urge();

@@ -23,6 +23,8 @@ class Initiator : public core::Connection {
 
   const Link& link() const { return *link_; }
   uint32_t peer_qp() const { return peer_.number(); }
+  // Revocable messages may be waiting, and requests behind them.
+  bool is_offering() const { return offers_.is_watching(); }
 
   // With the worker's lock held too.
   void on_reply(const Header& header, std::span<const std::byte> body) REQUIRES(worker_lock);
@@ -37,12 +39,14 @@ class Initiator : public core::Connection {
 
  protected:
   void set_epoch(Epoch epoch) { epoch_ = epoch; }
+  // Before the QP stops, with its lock free.
+  void finish_offers() REQUIRES(worker_lock);
   void start_from_oldest();
   void forget_view() { direct_.forget_view(); }
 
  private:
   // After `held_up`, a wait or a failure has been arranged.
-  // `again` has sent nothing.
+  // `again` has sent nothing, but the peer has made room since.
   enum class Step : uint8_t { finished, more, again, held_up };
 
   std::optional<host::Path> send_at_once(std::span<const std::byte> payload, bool solicited) final;
@@ -91,6 +95,7 @@ class Initiator : public core::Connection {
   Step wait_for_receive();
   Step let_credits_gather();
   Step stop_for(ibv_wc_status status);
+  bool has_offers_out();
   void review_offers(Instant now) REQUIRES(worker_lock);
   bool take_back(Instant now);
 

@@ -21,7 +21,8 @@ std::optional<QpRecord::Executed> PeerQp::meet() {
   return executed;
 }
 
-// The claim is read first. So if the peer gets to `next` meanwhile, the swap fails.
+// It is too late while the peer is executing `next`, and too early while it is still before that.
+// The claim is read first, so that the swap fails if the peer gets there meanwhile.
 bool PeerQp::revoke(uint32_t next) {
   QpRecord::Claim claim = record_->claim.load();
   if (claim.epoch != epoch() || claim.end == next + 1 ||

@@ -8,6 +8,8 @@ namespace {
 
 // The peer gives room back only after several messages.
 constexpr Duration time_to_read_a_round = 16us;
+// A peer that says that it is copying for longer than this has been stopped in the middle.
+constexpr Duration time_of_a_long_copy = 500us;
 
 }  // namespace
 
@@ -29,19 +31,21 @@ void RingOffers::note_neglect(Instant now, Duration lost, uint32_t messages) {
 
 void RingOffers::begin_call() {
   if (unread_end_ || !choice_.begin_call()) return;
-  link_.try_push({.kind = Kind::attend}, 0, [](std::byte* /*body*/) { return true; });
-  unread_end_ = link_.published();
+  const uint32_t consumed = link_.consumed();
+  if (link_.try_push({.kind = Kind::attend}, 0, [](std::byte* /*body*/) { return true; }))
+    unread_end_ = consumed + 1;
 }
 
 bool RingOffers::await_room() {
   const uint32_t before = link_.consumed();
-  if (before == link_.published()) return true;
-  if (unread_end_) return false;
+  // An empty ring refuses requests while a reply waits, which no spinning here would send.
+  if (unread_end_ || before == link_.published()) return false;
   const Instant start = Clock::now();
   const Duration patience = choice_.patience(link_.peer_attention()) + time_to_read_a_round;
   for (Instant now = start; now - start <= patience; now = Clock::now()) {
     if (link_.consumed() != before) {
-      if (is_watching()) due_ = now + patience;  // So a long post does not pass for a late review.
+      // No review can run during this post, so it does not count as late.
+      if (is_watching()) due_ = now + patience;
       return true;
     }
     relax();
@@ -64,11 +68,12 @@ void RingOffers::note_lateness(Instant now) {
 
 RingOffers::Review RingOffers::review(Instant now) {
   const uint32_t consumed = link_.consumed();
-  if (std::exchange(consumed_, consumed) != consumed || link_.is_peer_copying()) {
+  if (std::exchange(consumed_, consumed) != consumed) {
     note_lateness(now);
     last_progress_ = now;
   }
-  const Duration patience = choice_.patience(link_.peer_attention());
+  const Duration patience = choice_.patience(link_.peer_attention()) +
+                            (link_.is_peer_copying() ? time_of_a_long_copy : 0us);
   const Duration waited = now - last_progress_;
   // What cannot be taken back may wait for a stopped peer, so the looks grow rarer.
   due_ = now + (waited < patience ? patience - waited : std::clamp<Duration>(waited, 1us, 20ms));

@@ -18,6 +18,8 @@ class RingOffers {
     }
     return choice_.prefers_ring(link_.peer_attention(), is_behind);
   }
+  // For good.
+  void stop() { choice_ = RingChoice(Polling::off, 0); }
   // Around a call that could have gone by ring. A stream of them wakes the peer's thread.
   void begin_call();
   void end_call() { choice_.end_call(); }

@@ -47,6 +47,7 @@ class Endpoint final : public Initiator {
   }
   void quiesce() override REQUIRES(worker_lock) {
     if (std::exchange(is_quiet_, true)) return;
+    finish_offers();
     target_.close();
     transport_.quiesce(qp().qp_num);
   }
@@ -220,6 +221,16 @@ bool ShmTransport::poll() {
 void ShmTransport::drain() {
   if (presence_.bell.load() != 0) answer_bell();
   for (const Served& served : watched_) serve(*served.link, RingStorage::line_count, SIZE_MAX);
+}
+
+bool ShmTransport::is_holding_posts() {
+  return std::ranges::any_of(device_.qps(), [&](core::QueuePair* qp) {
+    const Endpoint* endpoint = endpoint_of(qp);
+    if (endpoint == nullptr) return false;
+    if (!qp->lock().lock_within(1ms)) return true;
+    const Lock lock(qp->lock(), std::adopt_lock);
+    return endpoint->is_offering();
+  });
 }
 
 [[gnu::flatten, gnu::noinline]] bool ShmTransport::serve(Link& link, uint32_t max_messages,

@@ -54,6 +54,7 @@ class ShmTransport final : public core::Transport, core::PeerAccess, Source, Lin
   bool poll() override REQUIRES(worker_lock);
   void drain() override REQUIRES(worker_lock);
   void announce(Attention attention) override REQUIRES(worker_lock);
+  bool is_holding_posts() override REQUIRES(worker_lock);
   void on_thread_start() override { presence_.life.raise(); }
 
   void on_open(Link& link) override REQUIRES(worker_lock);

@@ -96,7 +96,7 @@ bool SplitCopy::help(const HalfCopy& half, const core::KeyView& keys) {
   if (!offer.compare_exchange_strong(seen, {half.serial, Stage::claimed})) return true;
 
   const bool is_done =
-      may_touch(half, keys) &&
+      may_touch(half, keys) && !link_.peer_has_died() &&
       link_.peer().copy(hold.lane(), half.is_to_helper ? Direction::from_peer : Direction::to_peer,
                         half.offerers_address, as_pointer(half.helpers_address),
                         half.length) == Moved::yes;
@@ -106,8 +106,8 @@ bool SplitCopy::help(const HalfCopy& half, const core::KeyView& keys) {
   return is_done;
 }
 
-// Whatever closes a QP or a region cancels the other end's lane under the worker's lock, which we
-// hold. A change of mappings marks the region, and then waits for our guard.
+// A verb that stops a QP or revokes a key cancels the other end's lane under the worker's lock,
+// which we hold. A change of mappings marks the region, and then waits for our guard.
 bool SplitCopy::may_touch(const HalfCopy& half, const core::KeyView& keys) const {
   memory::Lane& lane = link_.their_lane(half.lane);
   const core::RegionRecord* region = keys.look_up(LaneHold::key_in(lane.mark.load()));

@@ -88,7 +88,7 @@ void Target::on_request(Link& link, const Header& header, std::span<const std::b
     return;
   }
   // The messages behind one that was taken back are dropped as those behind a refusal are.
-  awaits_resend_ = header.flags.is_revocable && !claim(header);
+  awaits_resend_ = header.flags.is_revocable && !claim(link, header);
   if (awaits_resend_) return;
   if (header.flags.first) {
     received_ = 0;
@@ -119,7 +119,10 @@ void Target::on_request(Link& link, const Header& header, std::span<const std::b
   if (delivers) qp_.responder().deliver(arrival_of(header, path_));
 }
 
-bool Target::claim(const Header& header) {
+bool Target::claim(Link& link, const Header& header) {
+  // A sender whose QP has stopped has been told that the request was flushed.
+  const QpRecord& sender = link.peer().presence().qps[host::within_slot(header.from_qp)];
+  if (sender.status.load() != QpRecord::open_in(header.from_epoch)) return false;
   QpRecord::Claim known{epoch_, header.generation, claimed_end_};
   if (!record_.claim.compare_exchange_strong(known,
                                              {epoch_, header.generation, header.sequence + 1})) {

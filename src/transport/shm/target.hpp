@@ -33,7 +33,8 @@ class Target {
   void close() { record_.status.store(static_cast<uint16_t>(epoch_)); }
 
   // With the worker's lock held too.
-  void on_request(Link& link, const Header& header, std::span<const std::byte> body);
+  void on_request(Link& link, const Header& header, std::span<const std::byte> body)
+      REQUIRES(worker_lock);
   void forget_view() { view_ = {}; }
 
  private:
@@ -47,8 +48,9 @@ class Target {
     return receive.length;
   }
   void count_shortest_receive();
-  void take_request(Link& link, const Header& header, std::span<const std::byte> body);
-  bool claim(const Header& header);
+  void take_request(Link& link, const Header& header, std::span<const std::byte> body)
+      REQUIRES(worker_lock);
+  bool claim(Link& link, const Header& header) REQUIRES(worker_lock);
   void note_executed(Link& link, const Header& header, bool used_receive);
   core::Arrival arrival_of(const Header& header, host::Path path) const;
   Outcome take_send(const Header& header, std::span<const std::byte> payload);

@@ -22,13 +22,14 @@ class Host final : Dispatcher::Sockets {
   Instant deadline() const { return device_->worker().next_due(); }
 
  private:
-  void flush() override {}
+  void flush() override { ++system_calls; }
   void read_what_waits() override {}
   std::string obstacle() override { return {}; }
 
   std::shared_ptr<core::Device> device_ = BareQp::shared_device();
 
  public:
+  size_t system_calls = 0;
   std::shared_ptr<PeerWindow> window;
   Dispatcher dispatcher{device_->worker(), *this};
 };

@@ -137,6 +137,8 @@ void Workload::post() {
     apply(posted);
     const Request& request = posted.request;
     if (is_send(request.opcode) || has_immediate(request.opcode)) messages_.push_back(request.id);
+    // Some pauses end a burst, and some outlast the timer of the posts that it holds.
+    sim_time() += dice_.one_of<Duration>({0us, 0us, 0us, 0us, 1us, 2us, 5us, 60us});
     ASSERT_TRUE(from_.post(request));
   }
   // UC completes as it sends, with no answer to wake the program.

@@ -120,6 +120,7 @@ class Member::Process final : UdpPort::Handler {
 
   void send_queued() {
     for (const Send& packet : std::exchange(queued_, {})) {
+      port_->open_outlet(packet.path);
       const auto space = port_->add(packet.path, packet.headers(), packet.size);
       std::ranges::copy(packet.payload(), space.begin());
       if (packet.taken_back) port_->take_back();

@@ -4,6 +4,8 @@
 #include <netinet/udp.h>
 #include <poll.h>
 
+#include <set>
+
 #include "support.hpp"
 #include "util/bytes.hpp"
 #include "wire/icrc.hpp"
@@ -55,7 +57,7 @@ class Tap {
   }
 
   // Checks the next packet's header, and that its ICRC was computed for that very header.
-  void expect_identification(uint16_t identification) const {
+  void expect_identification(uint16_t identification, uint16_t* source_port = nullptr) const {
     pollfd readable{.fd = socket_.get(), .events = POLLIN};
     ASSERT_EQ(poll(&readable, 1, 20'000), 1);
     std::array<std::byte, 2048> bytes{};
@@ -69,6 +71,7 @@ class Tap {
                                   ntohs(udp.source), ntohs(udp.dest)};
     const auto packet = std::span(bytes).first(size).subspan(sizeof header + sizeof udp);
     EXPECT_EQ(wire::check_seal(envelope, packet), identification);
+    if (source_port != nullptr) *source_port = ntohs(udp.source);
   }
 
  private:
@@ -82,6 +85,18 @@ TEST_F(Sending, TheKernelNumbersPacketsAsTheIcrcAssumes) {
     expect_delivered(run_of(count, 1024));
     for (uint16_t index = 0; index < count; ++index) tap.expect_identification(index);
   }
+}
+
+TEST_F(Sending, EachOutletHasASourcePortOfItsOwn) {
+  const Tap tap;
+  auto packets = run_of(4, 8);
+  packets[1].path.outlet = packets[3].path.outlet = 1;
+  packets[2].path.outlet = UdpPort::outlet_count - 1;
+  expect_delivered(packets);
+  std::array<uint16_t, 4> ports{};
+  for (uint16_t& source_port : ports) tap.expect_identification(0, &source_port);
+  EXPECT_EQ(ports[1], ports[3]);
+  EXPECT_EQ(std::set(ports.begin(), ports.end()).size(), 3U);
 }
 
 TEST_F(Sending, PacketsGoSinglyWhereTheKernelCannotSegment) {

@@ -39,6 +39,7 @@ TEST(Icrc, RecoversEveryIdentification) {
   for (unsigned identification = 0; identification <= 0xffff; ++identification) {
     seal(ipv4, static_cast<uint16_t>(identification), packet);
     ASSERT_EQ(check_seal(ipv4, packet), identification);
+    ASSERT_EQ(check_seal(ipv4, packet, 0x1234), identification) << "after a guess";
   }
 }
 

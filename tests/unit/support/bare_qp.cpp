@@ -132,6 +132,8 @@ bool BareQp::post_receive(uint64_t id, Extent extent) {
   return qp_->post_receive(&posted, &failed) == 0;
 }
 
+void BareQp::resume_sending() { must(qp_->modify({.qp_state = IBV_QPS_RTS}, IBV_QP_STATE)); }
+
 std::optional<ibv_wc> BareQp::poll() {
   ibv_wc completion;
   if (completions_->poll(1, &completion) != 1) return std::nullopt;

@@ -65,6 +65,8 @@ class BareQp {
   bool post(const Request& request);
   bool post_receive(uint64_t id, Extent extent);
   std::optional<ibv_wc> poll();
+  // From SQE.
+  void resume_sending();
 
  protected:
   using MakeConnection = std::function<std::unique_ptr<core::Connection>(const core::Transport&)>;

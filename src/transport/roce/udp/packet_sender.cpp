@@ -68,17 +68,47 @@ Result<> PacketSender::open(Family family) {
   auto buffer = Mapping::anonymous(send_buffer_size);
   if (!buffer) return pass_on(buffer);
   buffer_ = std::move(*buffer);
+  family_ = family;
+  Outlet& first = *(outlets_[0] = std::make_unique<Outlet>(worker_, handler_, owner_));
   auto socket = SendingSocket::open(family);
   if (!socket) return socket.error().code == EAFNOSUPPORT ? Result<>() : pass_on(socket);
-  socket_ = std::move(*socket);
-  return errors_.watch(socket_.socket.get());
+  first.socket = std::move(*socket);
+  return first.errors.watch(first.socket.socket.get());
+}
+
+void PacketSender::open_outlet(uint8_t number) {
+  if (outlets_.at(number)) return;
+  auto socket = SendingSocket::open(family_);
+  if (!socket) return;
+  auto outlet = std::make_unique<Outlet>(worker_, handler_, owner_);
+  outlet->socket = std::move(*socket);
+  if (outlet->errors.watch(outlet->socket.socket.get()) &&
+      outlet->errors.set_waking(errors_wake_)) {
+    outlets_[number] = std::move(outlet);
+  }
+}
+
+Result<> PacketSender::let_errors_wake(bool waking) {
+  if (waking == errors_wake_) return {};
+  for (const auto& outlet : outlets_) {
+    if (!outlet) continue;
+    if (auto set = outlet->errors.set_waking(waking); !set) return set;
+  }
+  errors_wake_ = waking;
+  return {};
+}
+
+void PacketSender::look_for_errors() {
+  for (const auto& outlet : outlets_) {
+    if (outlet) outlet->errors.look_soon();
+  }
 }
 
 // A train that reaches its host in one piece is steered by its first packet, so it is for one slot.
 bool PacketSender::can_extend(const Train& train, const Route& route, host::SlotNumber slot,
                               size_t size) const {
   const size_t length = train.bytes.size();
-  return socket_.can_segment && train.slot == slot && size <= train.segment_size &&
+  return outlets_[0]->socket.can_segment && train.slot == slot && size <= train.segment_size &&
          length % train.segment_size == 0 && length < most_segments * train.segment_size &&
          length + size <= longest_train && train.route == route;
 }
@@ -115,12 +145,13 @@ void PacketSender::take_back() {
 
 msghdr PacketSender::prepare(const Train& train, Label& label) const {
   const Route& route = train.route;
-  const wire::Envelope envelope{route.source.bytes, route.destination.bytes, socket_.port, port_};
+  const uint16_t source_port = outlet_of(route).socket.port;
+  const wire::Envelope envelope{route.source.bytes, route.destination.bytes, source_port, port_};
   uint16_t identification = 0;
   for (size_t offset = 0; offset < train.bytes.size(); offset += train.segment_size) {
     wire::seal(envelope, identification++, train.segment_at(offset));
     if (observer_ != nullptr) [[unlikely]] {
-      observer_->on_packet({{.ip = route.source, .port = socket_.port},
+      observer_->on_packet({{.ip = route.source, .port = source_port},
                             {.ip = route.destination, .port = port_},
                             true},
                            static_cast<uint16_t>(identification - 1), train.segment_at(offset));
@@ -151,16 +182,25 @@ void PacketSender::send_trains() {
   for (size_t index = 0; index < count; ++index) {
     headers_[index].msg_hdr = prepare(trains_[index], labels_[index]);
   }
-  for (size_t next = 0; next < count;) {
+  for (size_t begin = 0, end = 0; begin < count; begin = end) {
+    Outlet& outlet = outlet_of(trains_[begin].route);
+    while (end < count && &outlet_of(trains_[end].route) == &outlet) ++end;
+    send_run(outlet, begin, end);
+  }
+}
+
+void PacketSender::send_run(Outlet& outlet, size_t begin, size_t end) {
+  const Descriptor& socket = outlet.socket.socket;
+  for (size_t next = begin; next < end;) {
     int error = 0;
-    if (count - next == 1 || !socket_.socket) {
-      error = send_one(socket_.socket, headers_[next].msg_hdr);
+    if (end - next == 1 || !socket) {
+      error = send_one(socket, headers_[next].msg_hdr);
     } else {
       const long sent =
-          syscall(SYS_sendmmsg, socket_.socket.get(), &headers_[next], count - next, send_flags);
+          syscall(SYS_sendmmsg, socket.get(), &headers_[next], end - next, send_flags);
       if (sent > 0) {
         next += sent;  // If a message failed, its error is not told, and it is tried again.
-        if (next != count) errors_.look_soon();
+        if (next != end) outlet.errors.look_soon();
         continue;
       }
       error = errno;
@@ -172,10 +212,10 @@ void PacketSender::send_trains() {
 
 // An ICMP error about an earlier packet fails the next send, wherever that is going. Only an error
 // that keeps coming back is this packet's own.
-int PacketSender::send_again(const msghdr& header, int error) const {
+int PacketSender::send_again(const Outlet& outlet, const msghdr& header, int error) {
   constexpr int most_tries = 4;
   for (int tries = 0; tries < most_tries && !is_settled(error); ++tries) {
-    const int previous = std::exchange(error, send_one(socket_.socket, header));
+    const int previous = std::exchange(error, send_one(outlet.socket.socket, header));
     const bool never_from_icmp = error == EIO || error == EINVAL;
     if (error == previous && never_from_icmp) break;
   }
@@ -183,13 +223,14 @@ int PacketSender::send_again(const msghdr& header, int error) const {
 }
 
 void PacketSender::recover(const Train& train, const msghdr& header, int error) {
-  errors_.look_soon();
-  error = send_again(header, error);
+  Outlet& outlet = outlet_of(train.route);
+  outlet.errors.look_soon();
+  error = send_again(outlet, header, error);
   if (is_settled(error)) return;
   if (train.is_single()) {
     // The kernel refuses for the route, so "port unreachable" is always another packet's.
     if (error == ECONNREFUSED) return;
-    errors_.note_refusal({train.route.destination, destination_qp_of(train.bytes), error, 0});
+    outlet.errors.note_refusal({train.route.destination, destination_qp_of(train.bytes), error, 0});
     return;
   }
   // Some routes cannot segment, such as those through IPsec.
@@ -197,7 +238,7 @@ void PacketSender::recover(const Train& train, const msghdr& header, int error) 
     const Train single{train.route, train.slot, train.segment_size, train.segment_at(offset)};
     Label label{};
     const msghdr alone = prepare(single, label);
-    recover(single, alone, send_one(socket_.socket, alone));
+    recover(single, alone, send_one(outlet.socket.socket, alone));
   }
 }
 

@@ -124,6 +124,9 @@ class SharedPort final : public UdpPort {
     last_sender_ = route.destination.is_ipv4() ? &ipv4_ : &ipv6_;
     return last_sender_->add(route, headers, payload_size);
   }
+  void open_outlet(const Route& route) override REQUIRES(worker_lock) {
+    (route.destination.is_ipv4() ? ipv4_ : ipv6_).open_outlet(route.outlet);
+  }
   void take_back() override { last_sender_->take_back(); }
   void flush() override {
     ipv4_.flush();
@@ -250,12 +253,15 @@ class SharedPort final : public UdpPort {
   }
 
   std::optional<Received> check(const Datagram& datagram, std::span<const std::byte> bytes) const {
+    // Linux numbers the segments of a send from 0.
+    const auto place = static_cast<uint16_t>((bytes.data() - datagram.bytes.data()) /
+                                             std::max<size_t>(datagram.segment_size, 1));
     const LikeDma like_dma;
     const Route& route = datagram.route;
     const auto packet = wire::Packet::parse(bytes);
     if (!packet) return std::nullopt;
     const auto identification = wire::check_seal(
-        {route.source.bytes, route.destination.bytes, datagram.source_port, port_}, bytes);
+        {route.source.bytes, route.destination.bytes, datagram.source_port, port_}, bytes, place);
     if (observer_ != nullptr) [[unlikely]] {
       observer_->on_packet({{.ip = route.source, .port = datagram.source_port},
                             {.ip = route.destination, .port = port_},

@@ -59,6 +59,10 @@ class UdpPort : public PacketSink {
 
   using ServiceClaim = core::ManagementPort::Claim;
 
+  // Gives a Route's outlet a source port of its own, if a descriptor can be had. If not, and for 0,
+  // its packets leave by the port that everything else does.
+  static constexpr uint8_t outlet_count = 16;
+  virtual void open_outlet(const Route& route) REQUIRES(worker_lock) = 0;
   // Sends what has been added. What the kernel has no room for is lost.
   virtual void flush() = 0;
   // Reads one batch from this process's own socket with one system call, if any is there.
