@@ -31,3 +31,5 @@ endif()
 
 add_executable(bench-api api.cpp)
 target_link_libraries(bench-api PRIVATE bench-support farwire ${FARWIRE_SYSTEM_RDMACM_LIBRARY})
+add_executable(bench-parallel parallel.cpp)
+target_link_libraries(bench-parallel PRIVATE bench-support farwire)

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdio>
+#include <ctime>
 #include <deque>
 #include <map>
 #include <string>
@@ -198,7 +199,7 @@ void reflective_latency(Side side, Channel peer) {
   Puts puts(side);
   const int id = side == Side::client ? 0 : 1;
   ReflectiveMemory memory({.members = {addresses[0], addresses[1]}, .id = id, .size = 8192});
-  while (memory.members().size() < 2) std::this_thread::sleep_for(1ms);
+  memory.wait_for_members(2);
   auto& theirs = *reinterpret_cast<uint64_t*>(memory.data() + (id == 0 ? 4096 : 0));
   compare(side, peer, 20'000, 2,
           ping_pong(
@@ -254,7 +255,7 @@ void frames() {
   using Record = std::array<uint64_t, 32>;
   const auto play = [&](int id, Channel parent) {
     ReflectiveMemory memory({.members = addresses, .id = id, .size = 4 * sizeof(Record)});
-    while (memory.members().size() < 4) std::this_thread::sleep_for(1ms);
+    memory.wait_for_members(4);
     parent.meet();
     const auto start = parent.receive<Clock::time_point>();
     int missed = 0;
@@ -277,6 +278,29 @@ void frames() {
   print("percent", 100.0 * missed / (4 * count));
 }
 
+// The CPU time of a writer's process for a frame of 100 variables to two other members.
+void small_writes(bool flushes) {
+  constexpr uint64_t count = 1000;
+  const auto join = [](int id) {
+    ReflectiveMemory memory(
+        {.members = {addresses.begin(), addresses.begin() + 3}, .id = id, .size = 1600});
+    memory.wait_for_members(3);
+    return memory;
+  };
+  std::deque<Child> readers;
+  for (const int id : {1, 2}) readers.emplace_back([&](Channel) { join(id).wait_notification(); });
+  ReflectiveMemory memory = join(0);
+  const auto start = Clock::now();
+  const std::clock_t before = std::clock();
+  for (uint64_t frame = 1; frame <= count; ++frame) {
+    for (size_t offset = 0; offset < memory.size(); offset += 16) memory.write(offset, frame);
+    if (flushes) memory.flush();
+    std::this_thread::sleep_until(start + frame * 1ms);
+  }
+  print("cpu", 1e6 * static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC / count);
+  memory.notify(0);
+}
+
 }  // namespace
 }  // namespace bench
 
@@ -287,6 +311,7 @@ int main(int argc, char** argv) try {
       {"reflect", reflective_latency}, {"memory", connection_memory}, {"busy", busy_target}};
   const std::string row = argc == 2 ? argv[1] : "";
   if (row == "frames") return frames(), 0;
+  if (row == "small" || row == "small-flushed") return small_writes(row != "small"), 0;
   if (!rows.contains(row)) throw std::invalid_argument("usage: bench-api ROW");
   const Child server([&](Channel peer) {
     take_core(Side::server);

@@ -6,7 +6,8 @@ project(farwire-examples LANGUAGES C CXX)
 
 find_package(farwire REQUIRED)
 
-foreach(source remote_write.cpp key_value.cpp halo.cpp tour.cpp telemetry.c)
+foreach(source remote_write.cpp key_value.cpp halo.cpp conjugate_gradient.cpp transpose.cpp
+               tour.cpp telemetry.c)
   cmake_path(GET source STEM name)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE farwire::farwire)
@@ -31,14 +32,24 @@ set(members "127.0.0.1:7473 127.0.0.1:7474")
 example_test(telemetry "frame 200: altitude 1000 m"
              "./telemetry 1 ${members} & ./telemetry 0 ${members} && wait $!")
 
+# group_test(NAME LAUNCHER RANKS)
+function(group_test name launcher ranks)
+  set(run "${launcher} -n ${ranks}")
+  example_test(${name} "${ranks} ranks, 40 steps: heat 1000.000.*solved in.*transposed"
+               "${run} ./halo && ${run} ./conjugate_gradient && ${run} ./transpose")
+endfunction()
+
+group_test(one_rank "$<TARGET_FILE:farwire::launcher> run" 1)
+group_test(four_ranks "$<TARGET_FILE:farwire::launcher> run" 4)
+
 find_program(MPIRUN NAMES mpirun.openmpi mpirun)  # MPICH's launcher has no PMIx.
 if(MPIRUN)
-  example_test(halo "4 ranks, 40 steps: heat 1000.000, as on one rank" "${MPIRUN} -n 4 ./halo")
+  group_test(mpirun ${MPIRUN} 4)
   # Open MPI must be told that it may run as root, with few cores, and without ssh.
-  set_property(TEST halo PROPERTY ENVIRONMENT OMPI_ALLOW_RUN_AS_ROOT=1
+  set_property(TEST mpirun PROPERTY ENVIRONMENT OMPI_ALLOW_RUN_AS_ROOT=1
                OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
                OMPI_MCA_plm=isolated)
 else()
-  add_test(NAME halo COMMAND sh -c "echo 'skipped: there is no mpirun'; exit 77")
-  set_tests_properties(halo PROPERTIES SKIP_RETURN_CODE 77)
+  add_test(NAME mpirun COMMAND sh -c "echo 'skipped: there is no mpirun'; exit 77")
+  set_tests_properties(mpirun PROPERTIES SKIP_RETURN_CODE 77)
 endif()

@@ -1,5 +1,5 @@
 // Heat spreads round a ring-shaped plate, of which each rank has some columns.
-//   mpirun -n 4 halo
+//   farwire run -n 4 -- ./halo
 #include <algorithm>
 #include <cstdio>
 #include <farwire/farwire.hpp>

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdio>
 #include <farwire/farwire.hpp>
+#include <future>
 #include <vector>
 
 using namespace std::chrono_literals;
@@ -35,6 +36,17 @@ void one_sided(farwire::Connection& peer, farwire::RemotePtr<uint64_t> words) {
   expect(was_refused, "a put out of range");
 }
 
+void counting(farwire::Group& group) {
+  auto counts = group.allocate<double>(3);
+  auto finished = group.allocate<uint64_t>(1);
+  farwire::Connection& first = group.peer(0);
+  first.accumulate(counts.at(0), std::vector{0.5, 1.0, 2.0});
+  first.fetch_add(finished.at(0), 1);
+  if (group.rank() == 0) group.wait_until(finished[0], farwire::Compare::equal, group.size());
+  group.barrier();
+  expect(group.broadcast(counts[1], 0) == group.size(), "accumulations");
+}
+
 void active_messages(farwire::Connection& client, farwire::Connection& server) {
   constexpr farwire::HandlerId square = 1;
   server.on(square, [](farwire::ActiveMessage& request) {
@@ -61,14 +73,18 @@ void reflective_memory(int id) {
       {.members = {"127.0.0.1:7475", "127.0.0.1:7476"}, .id = id, .size = sizeof(Shared)});
   auto& shared = *reinterpret_cast<Shared*>(memory.data());
 
-  shared.position = {1, 2, 3};
-  memory.publish(shared.position);
-  {
-    const auto lock = memory.lock();
-    memory.write(offsetof(Shared, total), shared.total + 1);
+  if (id == 0) {
+    shared.position = {1, 2, 3};
+    memory.publish(shared.position);
   }
+  memory.wait_for_members(2);
+  auto lock = memory.lock();
+  memory.write(offsetof(Shared, total), shared.total + 1);
+  lock.unlock();  // Unlike the destructor, it throws if this member was replaced as the holder.
+  memory.notify(0);
+  memory.wait_notification();  // The other member has had its turn.
   const auto whole = memory.read<Shared>(0);
-  expect(whole.position[2] == 3 && whole.total == 1, "reflective memory");
+  expect(whole.position[2] == 3 && whole.total == 2, "reflective memory");
 }
 
 int main() try {
@@ -82,7 +98,11 @@ int main() try {
   active_messages(client, server);
   server.send("news");
   event_loop(client);
+  farwire::Group group;
+  counting(group);
+  auto other = std::async(std::launch::async, reflective_memory, 1);
   reflective_memory(0);
+  other.get();
   std::puts("all as expected");
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

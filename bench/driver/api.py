@@ -85,6 +85,15 @@ ROWS = {
     "api-call-roce": [ratio("call over roce", program("call", "roce"), "raw Sends", 1.15)],
     "api-call-iwarp": [ratio("call over iwarp", program("call", "iwarp"), "raw Sends", 1.15)],
     "api-reflect": [ratio("Reflective write, 8 bytes", program("reflect"), "put", 1.5)],
+    "api-small-writes": [
+        Line(
+            f"CPU for a frame of 100 reflective writes to two members{more}: roce",
+            program(row, "roce"),
+            lambda it: it["cpu"],
+            Target("under", 200, "{:.0f} us"),
+        )
+        for row, more in (("small", ""), ("small-flushed", ", and a flush"))
+    ],
     "api-memory": [
         Line(
             f"A connection's memory: {wire}",

@@ -16,6 +16,7 @@ import checking
 import matches
 import networks
 import ordinary
+import parallel
 import plots
 import posting
 import resources
@@ -33,6 +34,7 @@ MATCHES = {
     networks.FAR_TITLE: networks.FAR,
     posting.TITLE: posting.ROWS,
     checking.TITLE: checking.ROWS,
+    parallel.TITLE: parallel.ROWS,
 }
 ROWS = [
     *ordinary.ROWS,

@@ -6,11 +6,21 @@ from speed import Row, figure
 
 MPIRUN = [
     *"mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to hwthread".split(),
-    *"--mca pml ucx --mca osc ucx --mca btl self --mca mpi_yield_when_idle 0".split(),
+    *"--mca mpi_yield_when_idle 0".split(),
+]
+ON_UCX = [
+    *"--mca pml ucx --mca osc ucx --mca btl self".split(),
     *"--mca pml_ucx_tls any --mca pml_ucx_devices any".split(),
 ]
 # Lets a rank in the far namespace reach mpirun, which takes it for one of its own host.
 ACROSS = ["env", "PMIX_MCA_ptl_tcp_remote_connections=1", f"PMIX_MCA_ptl_tcp_if_include={LINK}"]
+
+
+def two_ranks(machine: Machine, mpirun: Command, rank: Command) -> str:
+    """Runs one here and one on the far host, and returns their output."""
+    start, second = ([], []) if machine.far is machine else (ACROSS, machine.far.enter_network())
+    job = [*start, *mpirun, "-n", "1", *rank, ":", "-n", "1", *second, *rank]
+    return machine.run(job, core_count=2)
 
 
 def open_mpi(
@@ -23,13 +33,8 @@ def open_mpi(
         if options is not None:
             program = machine.on_farwire(options, program)
         settings = [f"UCX_TLS={transports},self"]
-        start: Command = []
-        second: Command = []
-        if machine.far is not machine:
-            start, second = ACROSS, machine.far.enter_network()
-            settings += [f"UCX_NET_DEVICES={LINK}"] if options is None else []
-        rank = ["env", *settings, *program]
-        job = [*start, *MPIRUN, "-n", "1", *rank, ":", "-n", "1", *second, *rank]
-        return figure(machine.run(job, core_count=2))
+        if machine.far is not machine and options is None:
+            settings.append(f"UCX_NET_DEVICES={LINK}")
+        return figure(two_ranks(machine, [*MPIRUN, *ON_UCX], ["env", *settings, *program]))
 
     return Contender(time)

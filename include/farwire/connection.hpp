@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <functional>
 #include <initializer_list>
@@ -10,6 +11,7 @@
 #include <string_view>
 #include <type_traits>
 
+#include "farwire/arithmetic.hpp"
 #include "farwire/error.hpp"
 #include "farwire/memory.hpp"
 #include "farwire/message.hpp"
@@ -19,7 +21,7 @@ namespace farwire {
 namespace detail {
 
 class Backlog;
-class Hub;
+class Handlers;
 class Link;
 struct Endpoint;
 
@@ -85,7 +87,7 @@ class FARWIRE_API ActiveMessage {
   void reply(Bytes data);
 
  private:
-  friend class detail::Hub;
+  friend class detail::Handlers;
   ActiveMessage(detail::Link& link, uint32_t tag, Message&& message)
       : link_(link), tag_(tag), message_(std::move(message)) {}
 
@@ -123,8 +125,16 @@ struct PutPart {
   template <class T>
   PutPart(RemotePtr<T> to, detail::Source<T> from)
       : remote(to.place()), local(std::as_bytes(from)) {}
+  // It keeps a temporary alive.
+  template <class T, detail::Temporary Range>
+  PutPart(RemotePtr<T> to, Range&& from) : remote(to.place()) {
+    const auto kept = std::make_shared<const Range>(std::forward<Range>(from));
+    local = std::as_bytes(detail::Source<T>(*kept));
+    owned = kept;
+  }
   detail::Place remote;
   std::span<const std::byte> local;
+  std::shared_ptr<const void> owned;
 };
 struct GetPart {
   template <class T>
@@ -181,9 +191,72 @@ class FARWIRE_API Connection {
     get(from, std::span(&value, 1));
     return value;
   }
-  // Both return what the word held before.
+
+  // Atomics. Each returns what the word held before.
   uint64_t fetch_add(RemotePtr<uint64_t> word, uint64_t addend);
   uint64_t compare_swap(RemotePtr<uint64_t> word, uint64_t expected, uint64_t desired);
+  template <Word T>
+  T compare_swap(RemotePtr<T> word, std::type_identity_t<T> expected,
+                 std::type_identity_t<T> desired) {
+    return std::bit_cast<T>(compare_swap(word.template as<uint64_t>(),
+                                         std::bit_cast<uint64_t>(expected),
+                                         std::bit_cast<uint64_t>(desired)));
+  }
+  template <Word T>
+  T fetch_op(RemotePtr<T> word, Op op, std::type_identity_t<T> operand) {
+    return std::bit_cast<T>(update(word.place(), detail::Arithmetic{detail::type_of<T>, op},
+                                   std::bit_cast<uint64_t>(operand)));
+  }
+  template <Word T>
+  T swap(RemotePtr<T> word, std::type_identity_t<T> value) {
+    return std::bit_cast<T>(update(word.place(), std::nullopt, std::bit_cast<uint64_t>(value)));
+  }
+  template <Word T>
+  T fetch_add(RemotePtr<T> word, std::type_identity_t<T> operand) {
+    return fetch_op(word, Op::sum, operand);
+  }
+  template <Word T>
+  T fetch_min(RemotePtr<T> word, std::type_identity_t<T> operand) {
+    return fetch_op(word, Op::min, operand);
+  }
+  template <Word T>
+  T fetch_max(RemotePtr<T> word, std::type_identity_t<T> operand) {
+    return fetch_op(word, Op::max, operand);
+  }
+  template <Word T>
+  T fetch_and(RemotePtr<T> word, std::type_identity_t<T> operand) {
+    return fetch_op(word, Op::bit_and, operand);
+  }
+  template <Word T>
+  T fetch_or(RemotePtr<T> word, std::type_identity_t<T> operand) {
+    return fetch_op(word, Op::bit_or, operand);
+  }
+  template <Word T>
+  T fetch_xor(RemotePtr<T> word, std::type_identity_t<T> operand) {
+    return fetch_op(word, Op::bit_xor, operand);
+  }
+
+  // Combines elements with the peer's, whose program need make no call. It completes as a put does.
+  template <Number T>
+  void accumulate(RemotePtr<T> to, detail::Source<T> from, Op op = Op::sum) {
+    accumulate(to, from, Shape(from.size(), {}), op);
+  }
+  template <Number T>
+  void accumulate(RemotePtr<T> to, const std::type_identity_t<T>& value, Op op = Op::sum) {
+    accumulate(to, std::span(&value, 1), op);
+  }
+  template <Number T>
+  void accumulate(RemotePtr<T> to, detail::Source<T> from, const Shape& shape, Op op = Op::sum) {
+    accumulate_strided(PutPart(to, from), shape, {detail::type_of<T>, op});
+  }
+
+  // Waits until a number in one of this process's regions compares so with `value`, and returns it.
+  template <Number T>
+  T wait_until(const volatile T& word, Compare compare, std::type_identity_t<T> value,
+               Timeout timeout = forever) {
+    await({&word, detail::type_of<T>, compare, &value}, timeout);
+    return value;
+  }
 
   template <class T>
   void put(RemotePtr<T> to, detail::Source<T> from, const Shape& shape) {
@@ -215,6 +288,17 @@ class FARWIRE_API Connection {
   Handle start_get(RemotePtr<T> from, detail::Sink<T> to, const Shape& shape) {
     return start_strided(GetPart(from, to), shape, sizeof(T));
   }
+  // A temporary would be gone too soon, so it is put before these return.
+  template <class T, detail::Temporary Range>
+  Handle start_put(RemotePtr<T> to, Range&& from) {
+    put(to, detail::Source<T>(from));
+    return {};
+  }
+  template <class T, detail::Temporary Range>
+  Handle start_put(RemotePtr<T> to, Range&& from, const Shape& shape) {
+    put(to, detail::Source<T>(from), shape);
+    return {};
+  }
   Handle start_put(std::span<const PutPart> parts);
   Handle start_get(std::span<const GetPart> parts);
   Handle start_fetch_add(RemotePtr<uint64_t> word, uint64_t addend, uint64_t& before);
@@ -237,7 +321,8 @@ class FARWIRE_API Connection {
   uint32_t wait_notification(Timeout timeout = forever);
   std::optional<uint32_t> try_notification();
 
-  // Messages, of any size, in order. A send waits while the peer has too many that are unread.
+  // Messages, in order, of up to the peer's Options::max_message. A send waits while the peer has
+  // too many that are unread.
 
   void send(Bytes data, Timeout timeout = forever);
   Message receive(Timeout timeout = forever);
@@ -262,6 +347,11 @@ class FARWIRE_API Connection {
   void put_bytes(const detail::Place& to, std::span<const std::byte> from);
   Handle start_strided(const PutPart& whole, const Shape& shape, size_t element_size);
   Handle start_strided(const GetPart& whole, const Shape& shape, size_t element_size);
+  void accumulate_strided(const PutPart& whole, const Shape& shape, detail::Arithmetic arithmetic);
+  // With no arithmetic, the operand replaces the word.
+  uint64_t update(const detail::Place& place, std::optional<detail::Arithmetic> arithmetic,
+                  uint64_t operand);
+  void await(const detail::Awaited& awaited, Timeout timeout);
 
   std::unique_ptr<detail::Endpoint> endpoint_;
 };

@@ -3,11 +3,17 @@
 #include <array>
 #include <cstddef>
 #include <cstring>
+#include <functional>
+#include <initializer_list>
+#include <iterator>
 #include <memory>
+#include <optional>
+#include <ranges>
 #include <span>
 #include <string_view>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "farwire/export.h"
 
@@ -19,23 +25,47 @@ concept Contiguous = requires(const T& range) {
   std::span(range);
 };
 
+// A range that takes its elements with it when it goes.
+template <class Range>
+concept Temporary = Contiguous<Range> && !std::ranges::borrowed_range<Range>;
+
+template <class T>
+constexpr bool holds_address = std::is_pointer_v<T> || std::is_member_function_pointer_v<T> ||
+                               std::ranges::borrowed_range<T> || std::input_iterator<T> ||
+                               std::is_base_of_v<std::span<const std::byte>, T>;
+template <class T, size_t Count>
+inline constexpr bool holds_address<T[Count]> = holds_address<std::remove_cv_t<T>>;
+template <class T, size_t Count>
+inline constexpr bool holds_address<std::array<T, Count>> = holds_address<std::remove_cv_t<T>>;
+template <class T>
+inline constexpr bool holds_address<std::optional<T>> = holds_address<std::remove_cv_t<T>>;
+template <class T>
+inline constexpr bool holds_address<std::initializer_list<T>> = true;
+template <class T>
+inline constexpr bool holds_address<std::reference_wrapper<T>> = true;
+
 [[noreturn]] FARWIRE_API void throw_wrong_size(size_t size, size_t wanted);
 
 }  // namespace detail
 
 inline namespace v1 {
 
-// A type whose bytes mean the same in another process.
+// A type whose bytes mean the same in another process. Pointers and views are not, though the
+// compiler cannot see one inside a struct.
 template <class T>
-concept Plain = std::is_trivially_copyable_v<T> && !std::is_pointer_v<T>;
+concept Plain = std::is_trivially_copyable_v<T> && !detail::holds_address<std::remove_cv_t<T>>;
 
 // A view of something to send: text, a contiguous range of plain values, or one plain value.
 class Bytes : public std::span<const std::byte> {
  public:
   Bytes() = default;
   Bytes(const void* data, size_t size) : span(static_cast<const std::byte*>(data), size) {}
-  // Without the terminator. Pass an array of char that is not text as a std::span.
-  Bytes(const char* text) : Bytes(text, std::strlen(text)) {}
+  // Text ends before its terminator. Pass an array of char that is not text as a std::span.
+  template <class Char>
+  requires std::is_same_v < std::remove_const_t<Char>,
+  char > Bytes(Char* const& text) : Bytes(text, std::strlen(text)) {}
+  template <size_t Count>
+  Bytes(const char (&text)[Count]) : Bytes(text, strnlen(text, Count)) {}
 
   template <detail::Contiguous Range>
   Bytes(const Range& range) : span(std::as_bytes(std::span(range))) {
@@ -76,8 +106,16 @@ class Message {
   T as() const {
     if (size_ != sizeof(T)) detail::throw_wrong_size(size_, sizeof(T));
     T value;
-    std::memcpy(&value, data(), sizeof value);
+    std::memcpy(&value, sizeof value > sizeof small_ ? large_.get() : small_.data(), sizeof value);
     return value;
+  }
+  // The same for a range of them.
+  template <Plain T>
+  std::vector<T> as_vector() const {
+    if (size_ % sizeof(T) != 0) detail::throw_wrong_size(size_, sizeof(T));
+    std::vector<T> values(size_ / sizeof(T));
+    if (size_ != 0) std::memcpy(values.data(), data(), size_);
+    return values;
   }
 
  private:

@@ -25,6 +25,9 @@ struct Options {
   Timeout peer_timeout = std::chrono::seconds(10);
   // How long a waiting call polls before it sleeps.
   Timeout spin = std::chrono::milliseconds(1);
+  // The longest message, argument or reply that this side takes. It is rounded up to a power of
+  // two, and to at least 4 MiB.
+  size_t max_message = size_t{256} << 20;
 };
 
 // What carries a connection.

@@ -27,6 +27,7 @@ struct farwire_rm_config {
   size_t backlog;
   int patience_ms;
   int timeout_ms;
+  int each_side; /* 1 for Quorum::each_side. */
 };
 
 struct farwire_rm_notification {
@@ -35,10 +36,28 @@ struct farwire_rm_notification {
   uint64_t dropped;
 };
 
+enum farwire_rm_event_kind {
+  FARWIRE_RM_JOINED,
+  FARWIRE_RM_LEFT,
+  FARWIRE_RM_CONFLICT,
+  FARWIRE_RM_LOCK_LOST
+};
+
+struct farwire_rm_event {
+  enum farwire_rm_event_kind kind;
+  int member;
+  size_t offset;
+  size_t size;
+  uint64_t dropped;
+};
+
 FARWIRE_API int farwire_rm_join(const struct farwire_rm_config* config, farwire_rm** memory);
 FARWIRE_API void farwire_rm_leave(farwire_rm* memory);
 /* The cause of this thread's last failure. */
 FARWIRE_API const char* farwire_rm_error(void);
+
+/* For later calls that wait and take no time: write, publish, notify and unlock. At first, none. */
+FARWIRE_API int farwire_rm_set_timeout(farwire_rm* memory, int timeout_ms);
 
 FARWIRE_API void* farwire_rm_data(const farwire_rm* memory);
 FARWIRE_API size_t farwire_rm_size(const farwire_rm* memory);
@@ -60,7 +79,12 @@ FARWIRE_API int farwire_rm_unlock(farwire_rm* memory);
 
 /* Bit N is set if member N is present. */
 FARWIRE_API uint64_t farwire_rm_members(const farwire_rm* memory);
+FARWIRE_API int farwire_rm_wait_for_members(farwire_rm* memory, int count, int timeout_ms);
 FARWIRE_API uint64_t farwire_rm_rejoins(const farwire_rm* memory);
+
+FARWIRE_API int farwire_rm_wait_event(farwire_rm* memory, int timeout_ms,
+                                      struct farwire_rm_event* event);
+FARWIRE_API int farwire_rm_event_descriptor(farwire_rm* memory);
 
 #ifdef __cplusplus
 }

@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <array>
 
+#include "abi/api_calls.hpp"
 #include "runtime/process.hpp"
 #include "util/findings.hpp"
 #include "util/log.hpp"
 
 namespace farwire::abi {
 namespace {
+
+thread_local std::array<char, 256> last_cause;
 
 // Whether failing is an ordinary answer, which programs ask for on purpose.
 bool is_probe(std::string_view call, const SystemError& error) {
@@ -20,6 +23,7 @@ bool is_probe(std::string_view call, const SystemError& error) {
 }  // namespace
 
 void report(const char* call, const SystemError& error) noexcept {
+  last_cause[error.cause.copy(last_cause.data(), last_cause.size() - 1)] = '\0';
   if (!error.cause.empty() && !is_probe(call, error)) {
     explain_call("call", "{}: {}", call, error.cause);
   } else if (!error.cause.empty() && process::is_verbose()) {
@@ -35,3 +39,7 @@ Failure inherited_failure() {
 }
 
 }  // namespace farwire::abi
+
+void farwire_leave_failures_to_api() { farwire::leave_failures_to_api(); }
+
+const char* farwire_last_cause() { return farwire::abi::last_cause.data(); }

@@ -1,15 +1,26 @@
+# The part with no I/O, which the simulation links too.
+add_library(farwire_replica STATIC support.cpp
+  reflective/protocol/copy.cpp reflective/protocol/lock.cpp reflective/protocol/membership.cpp
+  reflective/protocol/merging.cpp reflective/protocol/replica.cpp reflective/protocol/store.cpp
+  reflective/protocol/voting.cpp)
+target_include_directories(farwire_replica PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(farwire_replica PUBLIC farwire_util)
+
 add_library(farwire SHARED
-  acceptor.cpp address.cpp block.cpp calls.cpp connection.cpp connection_transfers.cpp device.cpp
-  hub.cpp hub_handlers.cpp link.cpp link_messages.cpp link_setup.cpp link_transfers.cpp
-  listener.cpp mesh.cpp send_queue.cpp service.cpp stack.cpp support.cpp
-  group/collectives.cpp group/group.cpp group/pmix.cpp group/rendezvous.cpp
+  acceptor.cpp arithmetic.cpp connection.cpp connection_transfers.cpp listener.cpp mesh.cpp
+  group/collectives.cpp group/exchanges.cpp group/group.cpp group/pmix.cpp group/rendezvous.cpp
+  group/team.cpp
+  hub/handlers.cpp hub/hub.cpp hub/seats.cpp
+  link/dialler.cpp link/link.cpp link/messenger.cpp link/packing.cpp link/replies.cpp
+  link/send_queue.cpp link/setup.cpp link/transfers.cpp
+  provider/address.cpp provider/block.cpp provider/calls.cpp provider/cm_connection.cpp
+  provider/device.cpp provider/service.cpp provider/stack.cpp
   raw/connection.cpp raw/link.cpp raw/link_setup.cpp raw/listener.cpp raw/memory.cpp
-  reflective/c_calls.cpp reflective/journal.cpp reflective/joining.cpp reflective/locking.cpp
-  reflective/membership.cpp reflective/reflective_memory.cpp reflective/repair.cpp
-  reflective/replica.cpp)
+  reflective/c_calls.cpp reflective/journal.cpp reflective/member.cpp
+  reflective/reflective_memory.cpp)
 add_library(farwire::farwire ALIAS farwire)
 # As one file, a put is inlined from the public call down to verbs.
-set_target_properties(farwire PROPERTIES SOVERSION 1 UNITY_BUILD ON
+set_target_properties(farwire PROPERTIES SOVERSION 2 UNITY_BUILD ON
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
                       LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_compile_features(farwire PUBLIC cxx_std_20)
@@ -18,7 +29,7 @@ target_include_directories(farwire PRIVATE ${PROJECT_SOURCE_DIR}/src
 target_include_directories(farwire SYSTEM PRIVATE ${FARWIRE_VERBS_INCLUDE_DIR}
                            ${FARWIRE_RDMACM_INCLUDE_DIR})
 target_compile_options(farwire PRIVATE -fno-semantic-interposition)
-target_link_libraries(farwire PRIVATE farwire_util ${CMAKE_DL_LIBS})
+target_link_libraries(farwire PRIVATE farwire_replica ${CMAKE_DL_LIBS})
 # Its thread never ends, so it cannot be unloaded.
 target_link_options(farwire PRIVATE LINKER:-z,nodelete
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "api/link.hpp"
+#include "api/link/link.hpp"
 
 namespace farwire::detail {
 

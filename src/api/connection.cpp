@@ -13,13 +13,13 @@ namespace {
 std::optional<Message> take_by(const Endpoint& endpoint, Kind kind, Timeout timeout) {
   const Hub::Guard guard(*endpoint.hub);
   Link& link = *endpoint.in;
-  const auto is_there = [&] { return link.has(kind) || link.has_ended(); };
+  const auto is_there = [&] { return link.messages().has(kind) || link.has_ended(); };
   if (timeout > Timeout{}) {
     endpoint.hub->wait(is_there, after(timeout));
   } else if (!is_there()) {
     endpoint.hub->progress();
   }
-  if (link.has(kind)) return link.take(kind);
+  if (link.messages().has(kind)) return link.messages().take(kind);
   if (link.has_ended()) link.throw_error();
   return std::nullopt;
 }
@@ -73,7 +73,7 @@ void Endpoint::close() {
 
 Connection connect(const std::vector<Address>& addresses, const Options& options,
                    const Greeting& greeting) {
-  Dialling dialling{.ways = Dialling::ways_to(addresses, options.provider),
+  Dialling dialling{.ways = ways_to(addresses, options.provider),
                     .greeting = greeting,
                     .timeout = options.timeout,
                     .waits_for_listener = options.wait_for_listener};
@@ -124,10 +124,7 @@ bool Connection::is_open() const {
   return endpoint_->out->is_open();
 }
 
-Route Connection::route() const {
-  const detail::Link& link = *endpoint().out;
-  return link.device().route(link.local_address(), link.peer_address());
-}
+Route Connection::route() const { return endpoint().out->route(); }
 
 Message Connection::private_data() const {
   const detail::Hello& hello = endpoint().out->peer_hello();
@@ -143,7 +140,7 @@ int Connection::descriptor() {
 
 void Connection::notify(uint32_t value, Timeout timeout) {
   const Hub::Guard guard(*endpoint().hub);
-  endpoint_->out->send({.kind = Kind::notification}, Bytes(value), after(timeout));
+  endpoint_->out->messages().send({.kind = Kind::notification}, Bytes(value), after(timeout));
 }
 
 uint32_t Connection::wait_notification(Timeout timeout) {
@@ -155,9 +152,16 @@ std::optional<uint32_t> Connection::try_notification() {
   return message ? std::optional(message->as<uint32_t>()) : std::nullopt;
 }
 
+void Connection::await(const detail::Awaited& awaited, Timeout timeout) {
+  const Hub::Guard guard(*endpoint().hub);
+  const detail::Link& link = *endpoint_->in;
+  if (!link.hub().await_word(awaited, after(timeout), [&] { return link.has_ended(); }))
+    link.throw_error();
+}
+
 void Connection::send(Bytes data, Timeout timeout) {
   const Hub::Guard guard(*endpoint().hub);
-  endpoint_->out->send({.kind = Kind::message}, data, after(timeout));
+  endpoint_->out->messages().send({.kind = Kind::message}, data, after(timeout));
 }
 
 Message Connection::receive(Timeout timeout) {
@@ -170,42 +174,39 @@ std::optional<Message> Connection::try_receive() {
 
 void Connection::on(HandlerId id, Handler handler) {
   const Hub::Guard guard(*endpoint().hub);
-  endpoint_->hub->set_handler(id, std::move(handler));
+  endpoint_->hub->handlers().set(id, std::move(handler));
 }
 
 void Connection::post(HandlerId id, Bytes data, Timeout timeout) {
   const Hub::Guard guard(*endpoint().hub);
-  endpoint_->out->send({.kind = Kind::request, .handler = id}, data, after(timeout),
-                       Hub::Handlers::run);
+  endpoint_->out->messages().send_request(id, 0, data, after(timeout));
 }
 
 Message Connection::call(HandlerId id, Bytes data, Timeout timeout) {
   const Hub::Guard guard(*endpoint().hub);
   detail::Link& link = *endpoint_->out;
   const Instant deadline = after(timeout);
-  const detail::ExpectedReply reply(link);
-  link.send({.kind = Kind::request, .handler = id, .tag = reply.tag()}, data, deadline,
-            Hub::Handlers::run);
-  return link.take_reply(reply.tag(), deadline, Hub::Handlers::run);
+  const detail::ExpectedReply reply(link.replies());
+  link.messages().send_request(id, reply.tag(), data, deadline);
+  return reply.take(deadline, detail::Serving::yes);
 }
 
 Call Connection::start_call(HandlerId id, Bytes data) {
   const Hub::Guard guard(*endpoint().hub);
   detail::Link& link = *endpoint_->out;
-  detail::ExpectedReply reply(link);
-  link.send({.kind = Kind::request, .handler = id, .tag = reply.tag()}, data, never,
-            Hub::Handlers::run);
+  detail::ExpectedReply reply(link.replies());
+  link.messages().send_request(id, reply.tag(), data, never);
   return {link.shared(), reply.release()};
 }
 
 size_t Connection::poll(Timeout timeout) {
   const Hub::Guard guard(*endpoint().hub);
-  return endpoint_->hub->poll(timeout, endpoint_->in);
+  return endpoint_->hub->handlers().poll(timeout, endpoint_->in);
 }
 
 void Connection::serve_in_background() {
   const Hub::Guard guard(*endpoint().hub);
-  endpoint_->hub->serve_in_background();
+  endpoint_->hub->handlers().serve_in_background();
 }
 
 Call::Call(std::shared_ptr<detail::Link> link, uint32_t tag) noexcept
@@ -221,14 +222,14 @@ Call& Call::operator=(Call&& other) noexcept {
 Call::~Call() {
   if (!link_ || link_->hub().is_inherited()) return;
   const Hub::Guard guard(link_->hub());
-  link_->forget_reply(tag_);
+  link_->replies().forget(tag_);
 }
 
 bool Call::test() {
   if (!link_) return true;
   const Hub::Guard guard(link_->hub());
-  if (!link_->has_reply(tag_)) link_->hub().progress();
-  return link_->has_reply(tag_);
+  if (!link_->replies().has_come(tag_)) link_->hub().progress();
+  return link_->replies().has_come(tag_);
 }
 
 Message Call::wait(Timeout timeout) {
@@ -236,7 +237,7 @@ Message Call::wait(Timeout timeout) {
   Message reply;
   {
     const Hub::Guard guard(link_->hub());
-    reply = link_->take_reply(tag_, after(timeout), Hub::Handlers::run);
+    reply = link_->replies().take(tag_, after(timeout), detail::Serving::yes);
   }
   *this = {};
   return reply;

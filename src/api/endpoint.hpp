@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "api/link.hpp"
+#include "api/link/link.hpp"
 
 namespace farwire::detail {
 

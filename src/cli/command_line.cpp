@@ -8,6 +8,7 @@
 #include <cstdlib>
 
 #include "cli/gateway/options.hpp"
+#include "cli/ranks.hpp"
 #include "util/text.hpp"
 
 namespace farwire::cli {
@@ -30,7 +31,9 @@ constexpr auto subcommands = std::to_array<Subcommand>({
 });
 
 bool takes_value(std::string_view argument) {
-  if (argument == "--error-exitcode" || argument == "--report") return true;
+  if (argument == "--error-exitcode" || argument == "--report" || argument == "-n" ||
+      argument == "--ranks")
+    return true;
   return std::ranges::any_of(setting_options(), [&](const SettingOption& setting) {
     return argument == setting.option && setting.value_name != nullptr;
   });
@@ -170,6 +173,18 @@ Result<> gather_supervision(const CLI::App& run, Supervision& supervision) {
   return {};
 }
 
+Result<> gather_ranks(const CLI::App& run, Request& request) {
+  const CLI::Option& option = *run.get_option("--ranks");
+  if (option.empty()) return {};
+  const std::string_view text = trimmed(option.results().back());
+  const uint64_t count = count_from(text).value_or(0);
+  if (count == 0 || count > most_ranks) {
+    return fail(EINVAL, "-n: '{}' is not valid; use a number from 1 to {}", text, most_ranks);
+  }
+  request.ranks = static_cast<unsigned>(count);
+  return {};
+}
+
 void add_views(CLI::App& stat, Request& request) {
   stat.add_flag("--detail", request.has_detail, "Show regions and each QP too");
   CLI::Option* watch = stat.add_option("--watch", "Repeat, with rates (default: every second)")
@@ -207,7 +222,13 @@ void describe(CLI::App& app, Request& request) {
       if (subcommand.action == Action::doctor) add_path_test(command, request);
       if (subcommand.action == Action::bench) add_bench_options(command, request);
       if (subcommand.action == Action::gateway) add_gateway_options(command);
-      if (subcommand.action == Action::run) add_supervision(command);
+      if (subcommand.action == Action::run) {
+        command
+            .add_option("-n,--ranks", "Start so many copies on this host, as the ranks of a group")
+            ->type_name("N")
+            ->take_last();
+        add_supervision(command);
+      }
       add_settings(command);
       command.footer("An option wins over its variable.");
     }
@@ -273,6 +294,7 @@ Result<Request> parse_command_line(std::span<char*> arguments) {
   if (request.action == Action::run) {
     if (auto gathered = gather_supervision(command, request.supervision); !gathered)
       return pass_on(gathered);
+    if (auto gathered = gather_ranks(command, request); !gathered) return pass_on(gathered);
   }
 
   if (auto gathered = gather_settings(command, request); !gathered) return pass_on(gathered);

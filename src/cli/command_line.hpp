@@ -25,6 +25,7 @@ struct Request {
   Settings settings;              // From the options, and from the variables that none overrides.
   std::vector<Variable> options;  // The options given, as the variables that pass them on.
   std::span<char*> command;       // For `run`: the tail of the arguments.
+  std::optional<unsigned> ranks;  // For `run`: how many copies of it.
   bool json = false;
   Supervision supervision;
   // For `stat`.

@@ -10,6 +10,7 @@
 #include <fstream>
 
 #include "cli/environment.hpp"
+#include "cli/ranks.hpp"
 #include "host/port_identity.hpp"
 #include "wire/pcap.hpp"
 
@@ -112,13 +113,17 @@ Status launch(const Request& request) {
   if (!folder) return complain(folder.error(), failure);
   std::vector<Variable> variables = loader_variables(*folder);
   variables.insert(variables.end(), options->begin(), options->end());
+  const auto run = [&] {
+    const auto run_one = [&] { return execute(request.command, variables); };
+    return request.ranks ? run_ranks(*request.ranks, run_one) : run_one();
+  };
   if (request.supervision.is_wanted()) {
     const auto kept = std::ranges::find(variables, counter_variable, &Variable::name);
-    const auto status = supervise(request.supervision, kept != variables.end() ? kept->value : "",
-                                  [&] { return execute(request.command, variables); });
+    const auto status =
+        supervise(request.supervision, kept != variables.end() ? kept->value : "", run);
     return status ? static_cast<Status>(*status) : complain(status.error(), bad_usage);
   }
-  if (request.action == Action::run) return execute(request.command, variables);
+  if (request.action == Action::run) return run();
 
   std::string script;
   for (const Variable& variable : variables) script += shell_export(variable);

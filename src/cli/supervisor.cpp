@@ -1,6 +1,5 @@
 #include "cli/supervisor.hpp"
 
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -12,7 +11,9 @@
 #include <fstream>
 #include <set>
 
+#include "cli/children.hpp"
 #include "cli/outcome.hpp"
+#include "cli/scratch_folder.hpp"
 #include "host/text_file.hpp"
 #include "util/findings.hpp"
 #include "util/log.hpp"
@@ -22,35 +23,6 @@ namespace {
 
 // For descendants that outlive the command. A daemon would never end.
 constexpr Duration patience_for_orphans = 2s;
-
-class ScratchFolder {
- public:
-  ScratchFolder() {
-    std::error_code ignored;
-    path_ = std::filesystem::absolute(
-        std::filesystem::temp_directory_path(ignored) / "farwire-XXXXXX", ignored);
-    if (mkdtemp(path_.data()) == nullptr) path_.clear();
-  }
-  ~ScratchFolder() {
-    std::error_code ignored;
-    if (!path_.empty()) std::filesystem::remove_all(path_, ignored);
-  }
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-  const std::string& path() const { return path_; }
-
- private:
-  std::string path_;
-};
-
-sigset_t awaited_signals() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (const int number : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM}) {
-    sigaddset(&signals, number);
-  }
-  return signals;
-}
 
 // Returns the command's wait status.
 int wait_for_family(pid_t command, const sigset_t& signals) {
@@ -68,27 +40,16 @@ int wait_for_family(pid_t command, const sigset_t& signals) {
     const timespec moment{.tv_nsec = 50ms / 1ns};
     const int number =
         outcome ? sigtimedwait(&signals, &signal, &moment) : sigwaitinfo(&signals, &signal);
-    // The terminal sends its signals to the command too.
-    if (number > 0 && number != SIGCHLD && signal.si_code != SI_KERNEL && !outcome) {
-      kill(command, number);
-    }
+    if (number > 0 && is_to_be_passed_on(signal) && !outcome) kill(command, number);
   }
   return outcome.value_or(0);
 }
 
 Result<int> run_to_the_end(const std::function<int()>& execute) {
-  const sigset_t signals = awaited_signals();
-  sigset_t before;
-  sigprocmask(SIG_BLOCK, &signals, &before);
-  const auto child_action = std::signal(SIGCHLD, SIG_DFL);
-  prctl(PR_SET_CHILD_SUBREAPER, 1);
-  const pid_t command = fork();
+  const ChildSignals signals;
+  const pid_t command = signals.start_child(execute);
   if (command < 0) return fail_errno("cannot start the command");
-  if (command != 0) return wait_for_family(command, signals);
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  std::signal(SIGCHLD, child_action);
-  sigprocmask(SIG_SETMASK, &before, nullptr);
-  _exit(execute());
+  return wait_for_family(command, signals.awaited());
 }
 
 void die_of(int number) {

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <filesystem>
 
 #include "host/text_file.hpp"
 
@@ -18,6 +19,8 @@ constexpr size_t counter_file_size(size_t block_count) {
 
 Result<SharedMemory> create_kept_file(const std::string& folder, size_t size) {
   const std::string action = fmt::format("cannot keep counters in '{}'", folder);
+  std::error_code ignored;  // Making the file then fails, and says why.
+  std::filesystem::create_directories(folder, ignored);
   // Hosts that share the folder can have the same process ids.
   std::string path = fmt::format("{}/{}-XXXXXX{}", folder, getpid(), CounterFile::kept_suffix);
   auto file = Descriptor::from(

@@ -51,6 +51,12 @@ class BufferPool {
   void give_back(Buffer& buffer) {
     if (!buffer.empty()) free_.push_back(std::exchange(buffer, {}));
   }
+  // On an adapter they are pinned, so all but one are given back when the client is idle.
+  bool can_shrink() const { return all_.size() > 1 && free_.size() == all_.size(); }
+  void shrink() {
+    for (; all_.size() > 1; all_.pop_back()) service_.counters.buffer_bytes -= size();
+    free_ = {all_.front().bytes()};
+  }
 
  private:
   size_t size() const { return service_.settings.largest_message; }

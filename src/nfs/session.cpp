@@ -9,6 +9,7 @@ namespace {
 
 // How long the calls in flight may take, once the session is to end.
 constexpr std::chrono::seconds grace(5);
+constexpr std::chrono::seconds time_until_idle(1);
 
 size_t receives_for(const Settings& settings) {
   return settings.credits + BackChannel::most_in_flight;
@@ -40,6 +41,7 @@ std::string Session::run() {
 
   for (bool is_busy = true; !is_over();) {
     if (!is_busy) sleep();
+    if (is_busy) idle_at_ = Clock::now() + time_until_idle;
     if (is_busy && ending_.empty()) deadline_ = Clock::now() + service_.settings.idle_timeout;
     is_busy = take_completions();
     is_busy |= start_calls();
@@ -81,7 +83,9 @@ void Session::sleep() {
       {{client_.descriptor(), POLLIN},
        {has_lost_server_ || wanted == 0 ? -1 : server_.descriptor(), wanted},
        {ending_.empty() ? service_.stop.descriptor() : -1, POLLIN}}};
-  poll(sources.data(), sources.size(), milliseconds_until(deadline_));
+  const auto wake_at = pool_.can_shrink() ? std::min(idle_at_, deadline_) : deadline_;
+  poll(sources.data(), sources.size(), milliseconds_until(wake_at));
+  if (pool_.can_shrink() && Clock::now() >= idle_at_) pool_.shrink();
 }
 
 // From the client

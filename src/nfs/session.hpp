@@ -73,7 +73,7 @@ class Session {
   Buffer incoming_;  // For the record that the server is sending.
   bool has_lost_server_ = false;
   std::string ending_;  // The cause, once no more calls are taken.
-  Clock::time_point deadline_;
+  Clock::time_point deadline_, idle_at_;
 };
 
 }  // namespace farwire::nfs

@@ -72,13 +72,15 @@ void after_fork_in_child() {
 
 Result<Settings> read_settings() {
   auto settings = Settings::from_environment();
-  if (settings) set_quiet(settings->quiet);
+  if (!settings) return settings;
+  set_quiet(settings->quiet);
+  insist_on_failures(settings->verbose);
   return settings;
 }
 
 // Most programs would only report that they found no device.
 Failure no_device(SystemError error) {
-  warn("there is no device: {}", error.cause);
+  warn_of_failure("there is no device: {}", error.cause);
   error.is_expected = true;
   return Failure(std::move(error));
 }

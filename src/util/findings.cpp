@@ -84,6 +84,9 @@ void configure_findings(std::string journal, Tracer tracer) {
 uint64_t error_count() { return errors; }
 
 void record(const Finding& finding) noexcept {
+  // Whoever runs a tool wants to hear of all.
+  if (finding.is_error && !explains_failures() && journal_path == nullptr && call_tracer == nullptr)
+    return;
   const int saved = errno;
   // Each kind has its own share of the journal, or notes could crowd out the first error.
   const uint64_t count = finding.is_error ? ++errors : ++notes;

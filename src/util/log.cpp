@@ -16,6 +16,8 @@ namespace {
 
 constexpr int lines_per_second = 20;
 std::atomic<bool> is_quiet{false};
+std::atomic<bool> has_api{false};
+std::atomic<bool> user_insists{false};
 
 bool within_rate() {
   static std::atomic<int64_t> second{0};
@@ -28,6 +30,12 @@ bool within_rate() {
 }  // namespace
 
 void set_quiet(bool quiet) { is_quiet = quiet; }
+
+void leave_failures_to_api() { has_api = true; }
+
+void insist_on_failures(bool insists) { user_insists = insists; }
+
+bool explains_failures() { return !has_api || user_insists; }
 
 void write_lines(std::span<const std::string> lines, Pacing pacing) {
   if (is_quiet || (pacing == Pacing::limited && !within_rate())) return;

@@ -1,5 +1,5 @@
 add_executable(api-tests harness.cpp c_test.cpp group_test.cpp lifetime_test.cpp litmus_test.cpp
-               pair_test.cpp raw_test.cpp stranger_test.cpp)
+               pair_test.cpp parallel_test.cpp raw_test.cpp stranger_test.cpp trap_test.cpp)
 farwire_black_box(api-tests)
 target_compile_options(api-tests PRIVATE -Wno-dangling-else)
 target_link_libraries(api-tests PRIVATE farwire GTest::gtest_main Threads::Threads ${CMAKE_DL_LIBS})

@@ -16,7 +16,13 @@ TEST(Reflective, TheCCallsOfferTheSame) {
     EXPECT_EQ(farwire_rm_flush(memory, -1), -EINVAL);
     config.size = 16;
     ASSERT_EQ(farwire_rm_join(&config, &memory), 0) << farwire_rm_error();
-    await([&] { return farwire_rm_members(memory) == 3; });
+    EXPECT_EQ(farwire_rm_set_timeout(memory, 60'000), 0);
+    EXPECT_EQ(farwire_rm_wait_for_members(memory, 2, -1), 0);
+    EXPECT_EQ(farwire_rm_members(memory), 3U);
+    farwire_rm_event event{};
+    EXPECT_TRUE(is_readable(farwire_rm_event_descriptor(memory)));
+    EXPECT_EQ(farwire_rm_wait_event(memory, 0, &event), 0);
+    EXPECT_EQ(std::pair(event.kind, event.member), std::pair(FARWIRE_RM_JOINED, 1 - id));
 
     auto* words = static_cast<uint64_t*>(farwire_rm_data(memory));
     int lost = 9;

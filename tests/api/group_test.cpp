@@ -1,16 +1,12 @@
+#include <unistd.h>
+
 #include <algorithm>
+#include <filesystem>
 
 #include "harness.hpp"
 
 namespace api_test {
 namespace {
-
-void with_group(int size, const std::function<void(Group&)>& body) {
-  start_members(size, [&](int rank) {
-    Group group(rank, size, address(), {.timeout = patience});
-    body(group);
-  });
-}
 
 TEST(Groups, CollectiveCallsAgree) {
   // Not a power of two.
@@ -70,12 +66,15 @@ TEST(Groups, ABarrierReportsAKilledMemberToEveryone) {
   const Board board;
   const int size = member_count(), victim = size - 1;
   auto members = start_members(size, [&](int rank) {
+    const std::string loss_file = testing::TempDir() + "farwire-loss-" + std::to_string(getpid());
+    setenv("FARWIRE_RANK_LOSS_FILE", loss_file.c_str(), 1);
     Group group(rank, size, address(), {.timeout = patience, .peer_timeout = 3s});
     group.barrier();
     board.meet(0, size);
     if (rank == victim) await_death();
     EXPECT_FAILS(peer_lost, group.barrier(), "rank " + std::to_string(victim));
     EXPECT_FAILS(peer_lost, (void)group.broadcast(1, 0), "rank " + std::to_string(victim));
+    EXPECT_TRUE(std::filesystem::remove(loss_file));
     if (rank < 2) {
       group.peer(1 - rank).send("still here");
       EXPECT_EQ(group.peer(1 - rank).receive(patience).text(), "still here");
@@ -126,7 +125,12 @@ TEST(Groups, FlushReportsALossOnceAndThenServesTheRest) {
 TEST(Groups, TheEnvironmentGivesRankAndSize) {
   start_members(2, [](int rank) {
     const std::string master = address();
-    EXPECT_FAILS(invalid_argument, Group(), "mpirun");
+    setenv("SLURM_NTASKS", "1", 1);
+    EXPECT_EQ(Group().all_reduce(3), 3);
+    for (const char* name : {"SLURM_NTASKS", "PMI_SIZE"}) {
+      setenv(name, "2", 1);
+      EXPECT_FAILS(invalid_argument, Group(), std::string(name) + " is '2'");
+    }
     setenv("RANK", rank == 0 ? "0" : " 1 ", 1);
     EXPECT_FAILS(invalid_argument, Group(), "needs WORLD_SIZE");
     setenv("WORLD_SIZE", "two", 1);

@@ -181,4 +181,11 @@ std::vector<Process> start_members(int count, const std::function<void(int)>& bo
   return members;
 }
 
+void with_group(int size, const std::function<void(Group&)>& body) {
+  start_members(size, [&](int rank) {
+    Group group(rank, size, address(), {.timeout = patience});
+    body(group);
+  });
+}
+
 }  // namespace api_test

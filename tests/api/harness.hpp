@@ -81,5 +81,6 @@ using End = std::function<void(Connection&)>;
 void pair(const End& server, const End& client);
 Connection connect_patiently(Options options = {});
 std::vector<Process> start_members(int count, const std::function<void(int)>& body);
+void with_group(int size, const std::function<void(Group&)>& body);
 
 }  // namespace api_test

@@ -86,6 +86,30 @@ class Examples(unittest.TestCase):
                 self.assertTrue(squeezed(block) in sources, f"{page}:\n{block}")
 
 
+class Ranks(unittest.TestCase):
+    def test_each_has_its_variables_and_only_the_first_the_input(self):
+        script = 'echo "$RANK/$WORLD_SIZE $MASTER_ADDR $(cat)"'
+        command = [FARWIRE, "run", "-n", " 2", "sh", "-c", script]
+        output = subprocess.run(command, input="in", capture_output=True, text=True, check=True)
+        self.assertEqual(sorted(output.stdout.splitlines()), ["0/2 127.0.0.1 in", "1/2 127.0.0.1 "])
+
+    def test_one_that_fails_ends_the_others_and_their_children(self):
+        # The pipes stay open for as long as any `sleep` lives.
+        for end, status, cause in ("exit 7", 7, "exited with 7"), ("kill -9 $$", 137, "signal 9"):
+            script = f'if [ "$RANK" = 1 ]; then {end}; fi; sleep 300; true'
+            done = run(FARWIRE, "run", "--ranks=3", "--", "sh", "-c", script, status=status)
+            self.assertRegex(done.stderr, f"rank 1 .*{cause}")
+
+    def test_one_that_had_lost_another_is_not_blamed(self):
+        script = '[ "$RANK" = 1 ] && sleep 0.1 && exit 3; touch "$FARWIRE_RANK_LOSS_FILE"; exit 1'
+        run(FARWIRE, "run", "-n", "3", "sh", "-c", script, status=3)
+
+    def test_bad_input_is_named(self):
+        for count in "0", "four", "1025":
+            self.assertIn("from 1 to 1024", run(FARWIRE, "run", "-n", count, "true", status=2).stderr)
+        self.assertIn("not found", run(FARWIRE, "run", "-n2", "no-such-program", status=127).stderr)
+
+
 class Bench(unittest.TestCase):
     def check(self, output, wires):
         report = json.loads(output)

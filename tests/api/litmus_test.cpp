@@ -271,6 +271,7 @@ TEST(Litmus, AStoppedMemberBlocksNoWriterAndCatchesUp) {
     await([&] { return board[1] != 0; });
     if (id == 0) {
       // It may not know yet that it was left behind.
+      while (memory.wait_event(patience).kind != ReflectiveEvent::Kind::lock_lost) continue;
       await([&] { return memory.rejoins() != 0; });
       EXPECT_FAILS(peer_lost, memory.write(0, 1), "while it held the lock");
       EXPECT_FAILS(peer_lost, lock.unlock(), "while it held the lock");
@@ -354,7 +355,7 @@ TEST(Litmus, SurvivorsAgreeOnAKilledWriterAndTheLockReportsIt) {
   members[0].kill();
 }
 
-TEST(Litmus, OfTwoHistoriesTheOlderWins) {
+TEST(Litmus, SidesThatStartedApartKeepEachOthersWrites) {
   const Board board;
   auto members = start_members(2, [&](int id) {
     await([&] { return id == 1 || board[0] == 2; });
@@ -364,13 +365,74 @@ TEST(Litmus, OfTwoHistoriesTheOlderWins) {
     ++board[0];
     await_members(memory, 2);
     expect_equal_copies(memory, board, 1, 2);
-    EXPECT_EQ(memory.rejoins(), id == 0 ? 1U : 0U);
     EXPECT_EQ(load(memory, 0) * 10 + load(memory, area), 78U);
   });
   await([&] { return board[0] == 1; });
   members[1].stop();
   ++board[0];
   await([&] { return board[0] == 3; });
+  members[1].resume();
+}
+
+TEST(Litmus, ComingsAndGoingsAreEventsAndOnlyAMajorityGetsTheLock) {
+  using Kind = ReflectiveEvent::Kind;
+  const Process process([] {
+    for (const Quorum quorum : {Quorum::majority, Quorum::each_side}) {
+      const auto config = [&](int id) {
+        ReflectiveConfig both = config_for(0, 5s, 2);
+        both.members[1] = address(4);
+        both.id = id;
+        both.quorum = quorum;
+        return both;
+      };
+      ReflectiveMemory memory(config(0));
+      const auto expect_event = [&](Kind kind) {
+        ASSERT_TRUE(is_readable(memory.event_descriptor(), patience));
+        const ReflectiveEvent event = memory.wait_event(0s);
+        EXPECT_EQ(std::pair(event.kind, event.member), std::pair(kind, 1));
+        EXPECT_FALSE(memory.try_event() || is_readable(memory.event_descriptor()));
+      };
+      EXPECT_FAILS(timed_out, memory.wait_for_members(2, 1ms), "1 of 2 members");
+      {
+        const ReflectiveMemory other(config(1));
+        expect_event(Kind::joined);
+        EXPECT_EQ(memory.wait_for_members(2), (std::vector{0, 1}));
+        memory.lock().unlock();
+      }
+      expect_event(Kind::left);
+      if (quorum == Quorum::each_side) return memory.lock().unlock();
+      EXPECT_FAILS(timed_out, (void)memory.lock(5ms), "does not reach a majority");
+    }
+  });
+}
+
+TEST(Litmus, EveryCallKeepsItsTimeoutWhileAMemberIsStopped) {
+  const Board board;
+  auto members = start_members(2, [&](int id) {
+    ReflectiveMemory memory(config_for(id, 60s, 2));
+    memory.wait_for_members(2, patience);
+    ReflectiveLock lock = id == 0 ? memory.lock() : ReflectiveLock();
+    board.meet(0, 3);
+    await([&] { return board[1] != 0; });
+    if (id == 0) {
+      const auto write_on = [&] {
+        for (uint64_t number = 1; number < 1000; ++number) memory.write(0, record_of(number), 5ms);
+      };
+      EXPECT_FAILS(timed_out, write_on(), "a whole backlog ahead");
+      EXPECT_FAILS(timed_out, memory.notify(1, 5ms), "a whole backlog ahead");
+      EXPECT_FAILS(timed_out, memory.flush(5ms), "some copy");
+      EXPECT_FAILS(timed_out, lock.unlock(5ms), "has let the lock go");
+      EXPECT_FAILS(timed_out, (void)memory.lock(5ms), "in time");
+      board[2] = read_whole(memory, 0);
+    }
+    expect_equal_copies(memory, board, 3, 2);
+    EXPECT_EQ(read_whole(memory, 0), board[2]);
+  });
+  await([&] { return board[0] == 2; });
+  members[1].stop();
+  ++board[0];
+  board[1] = 1;
+  await([&] { return board[2] != 0; });
   members[1].resume();
 }
 
@@ -398,6 +460,8 @@ TEST(Reflective, BadInputIsNamed) {
     EXPECT_FAILS(protocol, with([](auto& it) { it.id = 1, it.size = 200; }), "a size of 100");
     EXPECT_FAILS(protocol, with([](auto& it) { it.id = 1, it.members.push_back(address(8)); }),
                  "another set of members");
+    EXPECT_FAILS(protocol, with([](auto& it) { it.id = 1, it.quorum = Quorum::each_side; }),
+                 "Quorum::majority");
     EXPECT_EQ(memory.members(), std::vector{0});
   });
 }

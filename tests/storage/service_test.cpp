@@ -119,6 +119,18 @@ TEST(Service, OnlyAllowedClientsAreAdmittedAndOnlySoMany) {
   rig.connect().expect_to_work();
 }
 
+TEST(Service, AnIdleClientKeepsOneBuffer) {
+  Rig rig({"--max-message", "64 KiB"});
+  auto path = rig.connect();
+  path.client->send({.xid = 1}, rpc_call(1, 3, 7).bytes);
+  path.server.read();
+  await([&] {
+    usleep(100'000);  // Each look adds a line to the log.
+    return rig.counter("buffer_bytes") == 64 * 1024;
+  });
+  path.expect_to_work();
+}
+
 TEST(Service, ASilentClientIsLetGo) {
   Rig rig({"--idle-timeout", "700 MS"});
   auto path = rig.connect();

@@ -1,170 +1,150 @@
-// Each takes a number of rounds that grows with the logarithm of the group's size. A member whose
-// call fails tells all who may be waiting for it, and so the failure reaches everyone.
-#include <algorithm>
-#include <array>
-#include <cstring>
+#include "api/group/collectives.hpp"
 
-#include "api/group/team.hpp"
+#include <algorithm>
+
 #include "farwire/group.hpp"
 
 namespace farwire::detail {
 namespace {
 
-// Well within a window, so that members who all send before they receive do not block.
-constexpr size_t collective_piece = size_t{64} * 1024;
+using In = Exchanges::In;
+using Out = Exchanges::Out;
+using Operation = Step::Operation;
 
-template <class Byte>
-std::span<Byte> piece_at(std::span<Byte> data, size_t offset) {
-  return data.subspan(offset, std::min(data.size() - offset, collective_piece));
+// From here on, twice the rounds cost less than moving and combining everything in each.
+constexpr size_t worth_halving = size_t{32} * 1024;
+
+void check_root(const Team& team, int root) {
+  if (root < 0 || root >= team.size()) throw_no_such_rank(root, static_cast<size_t>(team.size()));
 }
 
-Message joined(Bytes head, Bytes tail) {
-  Message message(head.size() + tail.size());
-  std::ranges::copy(tail, std::ranges::copy(head, message.data()).out);
-  return message;
+// The member so many places further round the ring.
+int ahead(const Team& team, int places) {
+  return (team.rank() + team.size() + places) % team.size();
+}
+
+template <class Byte>
+std::span<Byte> block_at(std::span<Byte> all, size_t block, int member) {
+  return all.subspan(block * static_cast<size_t>(member), block);
+}
+
+// Among the first `count` members, a power of two. Partners are 1, 2, 4 ... ranks apart, whether
+// they combine everything or a half each, so the sums are the same either way.
+void reduce_among(Team& team, Out data, size_t element_size, int count, int distance = 1) {
+  if (distance == count) return;
+  Exchanges& exchanges = team.exchanges();
+  const int partner = team.rank() ^ distance;
+  if (data.size() < worth_halving) {
+    exchanges.exchange(partner, data, partner, data, true);
+    return reduce_among(team, data, element_size, count, 2 * distance);
+  }
+  const size_t half = data.size() / element_size / 2 * element_size;
+  Out ours = data.first(half), theirs = data.subspan(half);
+  if (team.rank() > partner) std::swap(ours, theirs);
+  exchanges.exchange(partner, theirs, partner, ours, true);
+  reduce_among(team, ours, element_size, count, 2 * distance);
+  exchanges.exchange(partner, ours, partner, theirs);
 }
 
 }  // namespace
 
-template <class Body>
-void Team::collectively(const Step& step, Instant deadline, Body body) {
-  if (failure_) throw Error(*failure_);
-  if (step_) fail(Errc::invalid_argument, "this member is in another collective call");
-  step_ = step;
-  step_->number = ++calls_;
-  deadline_ = deadline;
-  try {
-    body();
-  } catch (const Error& error) {
-    failure_ = error;
-  } catch (const std::bad_alloc&) {
-    failure_ = error_of(Errc::system, "rank {} is out of memory", rank_);
-  }
-  step_.reset();
-  if (!failure_) return;
-  for (const auto& link : hub_->links()) report_failure(*link);
-  throw Error(*failure_);
-}
-
-void Team::report_failure(Link& link) const {
-  const Step step{Operation::failure, static_cast<int32_t>(failure_->code()), 0};
-  link.tell({.kind = Kind::collective}, joined(step, failure_->what()));
-}
-
-void Team::on_open(Link& link) {
-  if (failure_) report_failure(link);
-}
-
-void Team::pass(int member, std::span<const std::byte> data) {
-  Link& link = link_to(member, deadline_);
-  try {
-    link.send({.kind = Kind::collective}, joined(*step_, data), deadline_, Hub::Handlers::run);
-  } catch (const Error&) {
-    if (!link.has_ended()) throw;
-    // It may have said why it left.
-    for (;;) (void)next_from(member);
-  }
-}
-
-// Throws if that member has failed or gone.
-Message Team::next_from(int member) {
-  Link& link = link_to(member, deadline_);
-  while (!hub_->wait([&] { return link.has(Kind::collective) || link.has_ended(); },
-                     std::min(deadline_, after(Link::tick)), Hub::Handlers::run)) {
-    look_for_disagreement();
-    if (Clock::now() < deadline_) continue;
-    fail(Errc::timed_out, "rank {} has waited in vain for rank {} in {}", rank_, member,
-         name_of_step());
-  }
-  if (!link.has(Kind::collective)) {
-    fail(Errc::peer_lost, "rank {} is missing from {}: {}", member, name_of_step(),
-         link.error().what());
-  }
-  Message message = link.take(Kind::collective);
-  Step theirs{};
-  if (message.size() < sizeof theirs) fail(Errc::protocol, "rank {} sent too little", member);
-  std::memcpy(&theirs, message.data(), sizeof theirs);
-  if (theirs.operation == Operation::failure) {
-    constexpr size_t longest_cause = 1000;
-    fail(std::clamp(static_cast<Errc>(theirs.root), Errc::invalid_argument, Errc::system), "{}",
-         message.text().substr(sizeof theirs, longest_cause));
-  }
-  return message;
-}
-
-void Team::await(int member, std::span<std::byte> data) {
-  const Message message = next_from(member);
-  if (message.size() != sizeof(Step) + data.size() ||
-      std::memcmp(message.data(), &*step_, sizeof(Step)) != 0) {
-    fail_for_disagreement(member);
-  }
-  std::copy_n(message.data() + sizeof(Step), data.size(), data.data());
-}
-
-// A member in another call sends to those who do not wait for it.
-void Team::look_for_disagreement() const {
-  for (const auto& link : hub_->links()) {
-    if (!link->has(Kind::collective) || link->peek(Kind::collective).size() < sizeof(Step))
-      continue;
-    Step theirs{};
-    std::memcpy(&theirs, link->peek(Kind::collective).data(), sizeof theirs);
-    if (theirs.number == step_->number && std::memcmp(&theirs, &*step_, sizeof theirs) != 0) {
-      fail_for_disagreement(link->peer());
-    }
-  }
-}
-
-void Team::fail_for_disagreement(int member) const {
-  fail(Errc::invalid_argument,
-       "rank {} is in {} of {} bytes, but rank {} made another call, or gave other arguments",
-       rank_, name_of_step(), step_->size, member);
-}
-
-const char* Team::name_of_step() const {
-  constexpr std::array names{"a barrier", "a broadcast", "an all-gather or an allocation"};
-  return names[static_cast<size_t>(step_->operation)];
-}
-
-void Team::barrier(Instant deadline) {
-  collectively({Operation::barrier}, deadline, [&] {
-    flush(deadline);
-    for (int distance = 1; distance < size_; distance *= 2) {
-      pass((rank_ + distance) % size_, {});
-      await((rank_ + size_ - distance) % size_, {});
+// By dissemination.
+void barrier(Team& team, Instant deadline) {
+  team.exchanges().collectively({Operation::barrier}, deadline, [&] {
+    team.await_handlers(deadline);
+    team.flush(deadline);
+    for (int distance = 1; distance < team.size(); distance *= 2) {
+      team.exchanges().exchange(ahead(team, distance), {}, ahead(team, -distance), {});
     }
   });
 }
 
 // Down a binomial tree, a piece at a time.
-void Team::broadcast(std::span<std::byte> data, int root) {
-  if (root < 0 || root >= size_) throw_no_such_rank(root, addresses_.size());
-  const int place = (rank_ + size_ - root) % size_;
-  const int subtree =
-      place != 0 ? place & -place : static_cast<int>(std::bit_ceil(static_cast<unsigned>(size_)));
-  collectively({Operation::broadcast, root, data.size()}, never, [&] {
-    for (size_t offset = 0; offset == 0 || offset < data.size(); offset += collective_piece) {
-      const auto piece = piece_at(data, offset);
-      if (place != 0) await((rank_ + size_ - subtree) % size_, piece);
+void broadcast(Team& team, Out data, int root, Instant deadline) {
+  check_root(team, root);
+  const int place = ahead(team, -root);
+  const int subtree = place != 0
+                          ? place & -place
+                          : static_cast<int>(std::bit_ceil(static_cast<unsigned>(team.size())));
+  constexpr size_t most = Exchanges::largest_piece;
+  team.exchanges().collectively({Operation::broadcast, {}, root, data.size()}, deadline, [&] {
+    for (size_t offset = 0; offset == 0 || offset < data.size(); offset += most) {
+      const Out piece = data.subspan(offset, std::min(data.size() - offset, most));
+      if (place != 0) team.exchanges().await(ahead(team, -subtree), piece);
       for (int distance = subtree / 2; distance != 0; distance /= 2) {
-        if (place + distance < size_) pass((rank_ + distance) % size_, piece);
+        if (place + distance < team.size()) team.exchanges().pass(ahead(team, distance), piece);
       }
     }
   });
 }
 
-// Bruck's algorithm: each round doubles the run of blocks that starts with this member's own.
-void Team::all_gather(std::span<const std::byte> mine, std::span<std::byte> all) {
-  const size_t block = mine.size();
-  collectively({Operation::all_gather, 0, block}, never, [&] {
-    std::ranges::copy(mine, all.begin());
-    for (int held = 1; held < size_; held *= 2) {
-      const size_t size = block * static_cast<size_t>(std::min(held, size_ - held));
-      for (size_t offset = 0; offset == 0 || offset < size; offset += collective_piece) {
-        pass((rank_ + size_ - held) % size_, piece_at(all.first(size), offset));
-        await((rank_ + held) % size_, piece_at(all.subspan(block * held, size), offset));
-      }
+// Members past the last power of two leave the work to one before it. A root changes nothing but
+// who keeps the result, so that it has the bits of an all-reduce.
+void reduce(Team& team, Out data, Arithmetic arithmetic, std::optional<int> root,
+            Instant deadline) {
+  if (root) check_root(team, *root);
+  Exchanges& exchanges = team.exchanges();
+  const int count = static_cast<int>(std::bit_floor(static_cast<unsigned>(team.size())));
+  const int twin = team.rank() ^ count;
+  const Step step{Operation::reduction, arithmetic, root.value_or(Exchanges::nobody), data.size()};
+  exchanges.collectively(step, deadline, [&] {
+    std::vector<std::byte> spare;
+    if (root && root != team.rank()) data = spare = {data.begin(), data.end()};
+    if (team.rank() >= count) {
+      exchanges.pass(twin, data);
+      return exchanges.await(twin, data);
     }
-    std::rotate(all.begin(), all.end() - static_cast<ptrdiff_t>(block * rank_), all.end());
+    if (twin < team.size()) exchanges.await(twin, data, true);
+    reduce_among(team, data, arithmetic.type.size, count);
+    if (twin < team.size()) exchanges.pass(twin, data);
+  });
+}
+
+// Bruck's algorithm: each round doubles the run of blocks that starts with this member's own.
+void all_gather(Team& team, In mine, Out all, Instant deadline) {
+  const size_t block = mine.size();
+  team.exchanges().collectively({Operation::all_gather, {}, 0, block}, deadline, [&] {
+    std::ranges::copy(mine, all.begin());
+    for (int held = 1; held < team.size(); held *= 2) {
+      const size_t size = block * static_cast<size_t>(std::min(held, team.size() - held));
+      team.exchanges().exchange(ahead(team, -held), all.first(size), ahead(team, held),
+                                all.subspan(block * held, size));
+    }
+    std::rotate(all.begin(), all.end() - static_cast<ptrdiff_t>(block * team.rank()), all.end());
+  });
+}
+
+void gather(Team& team, In mine, Out all, int root, Instant deadline) {
+  check_root(team, root);
+  team.exchanges().collectively({Operation::gather, {}, root, mine.size()}, deadline, [&] {
+    if (team.rank() != root) return team.exchanges().pass(root, mine);
+    for (int member = 0; member < team.size(); ++member) {
+      const Out block = block_at(all, mine.size(), member);
+      if (member != root) team.exchanges().await(member, block);
+    }
+    std::ranges::copy(mine, block_at(all, mine.size(), root).begin());
+  });
+}
+
+void scatter(Team& team, In all, Out mine, int root, Instant deadline) {
+  team.exchanges().collectively({Operation::scatter, {}, root, mine.size()}, deadline, [&] {
+    if (team.rank() != root) return team.exchanges().await(root, mine);
+    for (int member = 0; member < team.size(); ++member) {
+      const In block = block_at(all, mine.size(), member);
+      member == root ? copy_bytes(mine.data(), block) : team.exchanges().pass(member, block);
+    }
+  });
+}
+
+// In each round every member sends one block and gets one.
+void all_to_all(Team& team, In blocks, Out mine, Instant deadline) {
+  const size_t block = blocks.size() / static_cast<size_t>(team.size());
+  team.exchanges().collectively({Operation::all_to_all, {}, 0, block}, deadline, [&] {
+    copy_bytes(block_at(mine, block, team.rank()).data(), block_at(blocks, block, team.rank()));
+    for (int distance = 1; distance < team.size(); ++distance) {
+      const int to = ahead(team, distance), from = ahead(team, -distance);
+      team.exchanges().exchange(to, block_at(blocks, block, to), from, block_at(mine, block, from));
+    }
   });
 }
 

@@ -2,96 +2,12 @@
 
 #include <algorithm>
 
-#include "api/endpoint.hpp"
-#include "api/group/team.hpp"
+#include "api/arithmetic.hpp"
+#include "api/group/collectives.hpp"
 
 namespace farwire {
-namespace detail {
 
-void throw_no_such_rank(int rank, size_t size) {
-  fail(Errc::invalid_argument, "a group of {} has no rank {}", size, rank);
-}
-
-Team::Team(const Options& options, const Meet& meet) {
-  try {
-    addresses_ = meet([&](const Membership& membership, const std::vector<Address>& own) {
-      rank_ = membership.rank;
-      size_ = membership.size;
-      hub_ = Hub::create(options, static_cast<size_t>(size_) + 1);
-      mesh_ = std::make_unique<Mesh>(*hub_, Use::group, membership.job, rank_, size_, own);
-      const Hub::Guard guard(*hub_);
-      hub_->set_observer(this);
-      return mesh_->address();
-    });
-  } catch (...) {
-    if (hub_) hub_->shut_down();
-    throw;
-  }
-}
-
-Team::~Team() {
-  if (hub_->is_inherited()) {
-    abandon(std::pair(std::move(hub_), std::move(mesh_)));
-    return;
-  }
-  hub_->close_all(hub_->options().peer_timeout);
-}
-
-// It has been open, though it may have ended since.
-Link& Team::link_to(int member, Instant deadline) {
-  if (member < 0 || member >= size_) throw_no_such_rank(member, addresses_.size());
-  Link& link = mesh_->link(member);
-  if (link.was_open()) return link;
-  if (link.is_idle()) mesh_->dial(member, {addresses_[member]}, hub_->options().timeout);
-  const auto is_settled = [&](const Link& it) { return it.was_open() || it.has_ended(); };
-  const bool is_in_time = hub_->sleep_until(
-      [&] {
-        return link.has_ended() ||
-               (is_settled(link) && (member != rank_ || is_settled(mesh_->own_far_end())));
-      },
-      deadline);
-  if (!is_in_time) fail(Errc::timed_out, "rank {} has not answered in time", member);
-  if (!link.was_open()) {
-    const Errc code = link.error().code();
-    fail(code == Errc::refused || code == Errc::unreachable ? Errc::peer_lost : code,
-         "rank {} has left or is lost: {}", member, link.error().what());
-  }
-  return link;
-}
-
-Connection& Team::peer(int member) {
-  if (const auto known = connections_.find(member); known != connections_.end()) {
-    return known->second;
-  }
-  Link& link = link_to(member, never);
-  auto endpoint = std::make_unique<Endpoint>(link, member == rank_ ? mesh_->own_far_end() : link);
-  return connections_.try_emplace(member, std::move(endpoint)).first->second;
-}
-
-void Team::flush(Instant deadline) {
-  std::vector<Link*> busy;
-  for (const auto& link : hub_->links()) {
-    if (link->needs_flush()) busy.push_back(link.get());
-  }
-  // All probes travel at once.
-  for (Link* link : busy) {
-    if (link->has_room(1)) link->start_flush();
-  }
-  std::optional<Error> loss;
-  for (Link* link : busy) {
-    try {
-      link->flush(deadline);
-    } catch (const Error& error) {
-      if (!link->has_ended()) throw;
-      link->forget_unflushed();
-      loss = error;
-    }
-  }
-  if (loss) throw Error(*loss);
-}
-
-}  // namespace detail
-
+using detail::after;
 using detail::Hub;
 
 Group::Group(const Options& options)
@@ -104,6 +20,7 @@ Group::Group(int rank, int size, std::string_view master, const Options& options
         return detail::meet_at_master(rank, size, master, options, start);
       })) {}
 
+Group::Group(std::unique_ptr<detail::Team> team) : team_(std::move(team)) {}
 Group::Group(Group&& other) noexcept = default;
 Group& Group::operator=(Group&& other) noexcept = default;
 Group::~Group() = default;
@@ -124,22 +41,83 @@ Connection& Group::peer(int rank) {
 
 void Group::flush(Timeout timeout) {
   const Hub::Guard guard(team().hub());
-  team_->flush(detail::after(timeout));
+  team_->flush(after(timeout));
+}
+
+void Group::await(const detail::Awaited& awaited, Timeout timeout) {
+  const Hub::Guard guard(team().hub());
+  team_->await_word(awaited, after(timeout));
+}
+
+size_t Group::block_of(size_t count) const {
+  const auto members = static_cast<size_t>(size());
+  if (count % members != 0) {
+    detail::fail(Errc::invalid_argument, "{} elements make no equal blocks for {} members", count,
+                 members);
+  }
+  return count / members;
 }
 
 void Group::barrier(Timeout timeout) {
   const Hub::Guard guard(team().hub());
-  team_->barrier(detail::after(timeout));
+  detail::barrier(*team_, after(timeout));
 }
 
-void Group::broadcast_bytes(std::span<std::byte> data, int root) {
+void Group::broadcast_bytes(Out data, int root, Timeout timeout) {
   const Hub::Guard guard(team().hub());
-  team_->broadcast(data, root);
+  detail::broadcast(*team_, data, root, after(timeout));
 }
 
-void Group::all_gather_bytes(std::span<const std::byte> mine, std::span<std::byte> all) {
+void Group::reduce_bytes(Out data, detail::Arithmetic arithmetic, std::optional<int> root,
+                         Timeout timeout) {
+  detail::check_arithmetic(arithmetic);
   const Hub::Guard guard(team().hub());
-  team_->all_gather(mine, all);
+  detail::reduce(*team_, data, arithmetic, root, after(timeout));
+}
+
+void Group::all_gather_bytes(In mine, Out all, Timeout timeout) {
+  const Hub::Guard guard(team().hub());
+  detail::all_gather(*team_, mine, all, after(timeout));
+}
+
+void Group::gather_bytes(In mine, Out all, int root, Timeout timeout) {
+  const Hub::Guard guard(team().hub());
+  detail::gather(*team_, mine, all, root, after(timeout));
+}
+
+void Group::scatter_bytes(In all, Out mine, int root, Timeout timeout) {
+  const Hub::Guard guard(team().hub());
+  detail::scatter(*team_, all, mine, root, after(timeout));
+}
+
+void Group::all_to_all_bytes(In blocks, Out mine, size_t count, Timeout timeout) {
+  (void)block_of(count);
+  const Hub::Guard guard(team().hub());
+  detail::all_to_all(*team_, blocks, mine, after(timeout));
+}
+
+Group Group::split(int colour, int key) {
+  struct Wish {
+    int64_t colour;
+    int32_t key;
+    int32_t rank;
+    uint64_t job;
+  };
+  std::vector<Wish> wishes = all_gather(Wish{colour, key, rank(), random_bits()});
+  std::erase_if(wishes, [&](const Wish& it) { return it.colour != colour; });
+  std::ranges::stable_sort(wishes, {}, &Wish::key);
+  const detail::Membership membership{
+      wishes.front().job,
+      static_cast<int>(std::ranges::find(wishes, rank(), &Wish::rank) - wishes.begin()),
+      static_cast<int>(wishes.size())};
+
+  const auto meet = [&](const detail::StartListening& start) {
+    const auto all = all_gather(start(membership, {team_->address().with_port(0)}));
+    std::vector<detail::Address> ours;
+    for (const Wish& wish : wishes) ours.push_back(all.at(static_cast<size_t>(wish.rank)));
+    return ours;
+  };
+  return Group(std::make_unique<detail::Team>(team_->hub().options(), meet));
 }
 
 std::vector<detail::Place> Group::share_with_all(const Memory& memory) {
@@ -154,17 +132,17 @@ std::vector<detail::Place> Group::share_with_all(const Memory& memory) {
 
 void Group::on(HandlerId id, Handler handler) {
   const Hub::Guard guard(team().hub());
-  team_->hub().set_handler(id, std::move(handler));
+  team_->hub().handlers().set(id, std::move(handler));
 }
 
 size_t Group::poll(Timeout timeout) {
   const Hub::Guard guard(team().hub());
-  return team_->hub().poll(timeout, nullptr);
+  return team_->hub().handlers().poll(timeout, nullptr);
 }
 
 void Group::serve_in_background() {
   const Hub::Guard guard(team().hub());
-  team_->hub().serve_in_background();
+  team_->hub().handlers().serve_in_background();
 }
 
 }  // namespace farwire

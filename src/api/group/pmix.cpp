@@ -1,6 +1,6 @@
 // Meeting through the launcher's PMIx server.
-#include "api/device.hpp"
 #include "api/group/rendezvous.hpp"
+#include "api/provider/device.hpp"
 #include "api/support.hpp"
 
 #if __has_include(<pmix.h>)

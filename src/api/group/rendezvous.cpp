@@ -40,9 +40,7 @@ Connection next_applicant(Listener& listener, const std::vector<Connection>& mem
 std::vector<Address> preside(int size, const std::vector<Address>& master, const Options& options,
                              const StartListening& start) {
   const Instant deadline = after(options.timeout);
-  // On every address, since a host's own name often leads to its loopback.
-  Listener listener = listen(resolve(fmt::format(":{}", master.front().port()), Purpose::listen),
-                             options, Greeting(Use::rendezvous, {}));
+  Listener listener = listen(master, options, Greeting(Use::rendezvous, {}));
   std::vector<Connection> members(static_cast<size_t>(size));
   Welcome welcome{.job = random_bits()};
   for (int count = 1; count < size; ++count) {
@@ -112,8 +110,12 @@ std::vector<Address> meet_at_master(int rank, int size, std::string_view master,
   }
   std::vector<Address> addresses = resolve(master, Purpose::connect);
   if (size == 1) return {start({random_bits(), 0, 1}, {addresses.front().with_port(0)})};
-  return rank == 0 ? preside(size, addresses, options, start)
-                   : apply(rank, size, addresses, options, start);
+  if (rank != 0) return apply(rank, size, addresses, options, start);
+  // Many hosts give their own name a loopback address, and cannot tell what it means to the others.
+  if (addresses.front().is_loopback() && is_host_name(master)) {
+    addresses = resolve(fmt::format(":{}", addresses.front().port()), Purpose::listen);
+  }
+  return preside(size, addresses, options, start);
 }
 
 std::vector<Address> meet_as_environment_says(const Options& options, const StartListening& start) {
@@ -127,9 +129,16 @@ std::vector<Address> meet_as_environment_says(const Options& options, const Star
     return meet_at_master(rank, size, master, options, start);
   }
   if (!variable("PMIX_RANK").empty()) return meet_through_pmix(options, start);
-  fail(Errc::invalid_argument,
-       "this process is in no group: start it with mpirun or 'srun --mpi=pmix', or set RANK, "
-       "WORLD_SIZE, MASTER_ADDR and MASTER_PORT");
+  // Each of its processes would otherwise do the whole job alone.
+  for (const char* name : {"WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS", "OMPI_COMM_WORLD_SIZE"}) {
+    if (variable(name).empty() || parse_number(variable(name), 1) == 1) continue;
+    fail(Errc::invalid_argument,
+         "{} is '{}', but that launcher gives no rank that farwire can use: start the program with "
+         "'farwire run -n', Open MPI's mpirun or 'srun --mpi=pmix', or set RANK, WORLD_SIZE, "
+         "MASTER_ADDR and MASTER_PORT",
+         name, variable(name));
+  }
+  return {start({random_bits(), 0, 1}, resolve("127.0.0.1:0", Purpose::listen))};
 }
 
 }  // namespace farwire::detail

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "api/address.hpp"
+#include "api/provider/address.hpp"
 #include "farwire/options.hpp"
 
 namespace farwire::detail {

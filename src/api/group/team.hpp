@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "api/group/exchanges.hpp"
 #include "api/group/rendezvous.hpp"
 #include "api/mesh.hpp"
 
@@ -21,38 +22,25 @@ class Team final : public Hub::Observer {
   Hub& hub() const { return *hub_; }
   int rank() const { return rank_; }
   int size() const { return size_; }
+  const Address& address() const { return mesh_->address(); }
   const Device& device() const { return mesh_->device(); }
 
   // These need the hub's lock, and wait.
 
+  // It has been open, though it may have ended since.
+  Link& link_to(int member, Instant deadline);
   Connection& peer(int member);
   void flush(Instant deadline);
-  void barrier(Instant deadline);
-  void broadcast(std::span<std::byte> data, int root);
-  void all_gather(std::span<const std::byte> mine, std::span<std::byte> all);
+  // Until the handlers of this member's earlier active messages have run.
+  void await_handlers(Instant deadline);
+  void await_word(const Awaited& awaited, Instant deadline);
+  // So that `farwire run -n` looks for the cause of a failure elsewhere.
+  void tell_launcher_of_loss();
+  Exchanges& exchanges() { return exchanges_; }
 
  private:
-  enum class Operation : uint32_t { barrier, broadcast, all_gather, failure };
-  // Starts each message of a collective call, so that members who disagree find out.
-  struct Step {
-    Operation operation;
-    int32_t root;  // For a failure, its Errc.
-    uint64_t size;
-    uint64_t number = 0;  // Of the call.
-  };
-
-  Link& link_to(int member, Instant deadline);
-
-  template <class Body>
-  void collectively(const Step& step, Instant deadline, Body body);
-  void pass(int member, std::span<const std::byte> data);
-  void await(int member, std::span<std::byte> data);
-  Message next_from(int member);
-  void look_for_disagreement() const;
-  [[noreturn]] void fail_for_disagreement(int member) const;
-  const char* name_of_step() const;
-  void report_failure(Link& link) const;
-  void on_open(Link& link) override;
+  void on_open(Link& link) override { exchanges_.on_open(link); }
+  void on_end(Link& link) override;
 
   std::shared_ptr<Hub> hub_;
   std::unique_ptr<Mesh> mesh_;
@@ -60,11 +48,11 @@ class Team final : public Hub::Observer {
   int size_ = 0;
   std::vector<Address> addresses_;
   std::map<int, Connection> connections_;
-
-  std::optional<Step> step_;  // While a collective call runs.
-  uint64_t calls_ = 0;
-  Instant deadline_ = never;
-  std::optional<Error> failure_;
+  Exchanges exchanges_{*this};
+  int gone_ = 0;                      // Other members whose links have ended.
+  const Link* unreported_ = nullptr;  // One that was lost.
+  // Read at once, since the program may change its environment while the library's thread runs.
+  std::string loss_file_{variable("FARWIRE_RANK_LOSS_FILE")};
 };
 
 }  // namespace farwire::detail

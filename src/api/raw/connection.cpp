@@ -68,7 +68,7 @@ RawMemory RawConnection::register_memory(std::span<std::byte> memory, RawAccess 
 }
 
 RawMemory RawConnection::open_window(std::span<std::byte> memory, RawAccess access) {
-  detail::RawGrant& whole = link_of(link_).registration_of(memory, IBV_ACCESS_MW_BIND);
+  detail::RawGrant& whole = link_of(link_).grants().registration_of(memory, IBV_ACCESS_MW_BIND);
   return RawMemory(std::make_shared<detail::RawGrant>(whole, memory, access));
 }
 

@@ -30,46 +30,12 @@ ibv_sge segment_of(std::span<const std::byte> bytes, uint32_t key) {
 void RawLink::require(bool is_allowed, std::string_view what) const {
   if (error_) throw Error(error_->code(), error_->what());
   if (state_ == State::ended) {
-    fail(Errc::closed, "the connection to {} was closed by this side", peer_address_.text());
+    fail(Errc::closed, "the connection to {} was closed by this side", cm_.peer_address().text());
   }
   if (!is_allowed) {
     fail(Errc::invalid_argument, "the connection to {} is {}established, so cannot {}",
-         peer_address_.text(), state_ == State::open ? "" : "not yet ", what);
+         cm_.peer_address().text(), state_ == State::open ? "" : "not yet ", what);
   }
-}
-
-void RawLink::remember(RawGrant& grant) {
-  if (grant.is_window()) return void(windows_.insert(&grant));
-  registrations_.emplace(grant.bytes().data(), Known{&grant, ++registered_});
-  longest_registration_ = std::max(longest_registration_, grant.bytes().size());
-}
-
-void RawLink::forget(RawGrant& grant) {
-  if (grant.is_window()) return void(windows_.erase(&grant));
-  auto entry = registrations_.lower_bound(grant.bytes().data());
-  while (entry->second.registration != &grant) ++entry;
-  registrations_.erase(entry);
-}
-
-RawGrant& RawLink::registration_of(std::span<const std::byte> range, unsigned access) const {
-  if (range.size() > largest_request) {
-    fail(Errc::invalid_argument, "a buffer has at most 1 GiB, not {} bytes", range.size());
-  }
-  const auto start = reinterpret_cast<uintptr_t>(range.data());
-  const Known* oldest = nullptr;
-  for (auto entry = registrations_.upper_bound(range.data()); entry != registrations_.begin();) {
-    const auto& [first, known] = *--entry;
-    if (start - reinterpret_cast<uintptr_t>(first) > longest_registration_) break;
-    if (contains(known.registration->bytes(), start, range.size()) &&
-        known.registration->allows(access) &&
-        (oldest == nullptr || known.serial < oldest->serial)) {
-      oldest = &known;
-    }
-  }
-  if (oldest != nullptr) return *oldest->registration;
-  fail(Errc::invalid_argument, "the {} bytes at {} lie in no registration of this connection{}",
-       range.size(), static_cast<const void*>(range.data()),
-       access != 0 ? " that has RawAccess::windows" : "");
 }
 
 void RawLink::post_receive(std::span<std::byte> to, uint64_t tag) {
@@ -79,11 +45,11 @@ void RawLink::post_receive(std::span<std::byte> to, uint64_t tag) {
     fail(Errc::invalid_argument, "the connection was made for {} receives, and all are posted",
          most_receives_);
   }
-  ibv_sge segment = segment_of(to, to.empty() ? 0 : registration_of(to).local_key());
+  ibv_sge segment = segment_of(to, to.empty() ? 0 : grants_.registration_of(to).local_key());
   ibv_recv_wr request{.wr_id = id_of_a_receive, .sg_list = &segment, .num_sge = to.empty() ? 0 : 1};
   ibv_recv_wr* refused = nullptr;
   receive_tags_.push_back(tag);
-  if (const int error = ibv_post_recv(id_->qp, &request, &refused)) {
+  if (const int error = ibv_post_recv(cm_.qp(), &request, &refused)) {
     fail_with(Errc::peer_lost, "the provider refused a receive: " + errno_text(error));
     advance(false);
   }
@@ -92,14 +58,14 @@ void RawLink::post_receive(std::span<std::byte> to, uint64_t tag) {
 void RawLink::post(const Operation& operation) {
   if (is_draining()) return;
   require(state_ == State::open, "send, write or read");
-  if (operation.opcode == IBV_WR_RDMA_READ && reads_started_ == 0) {
-    fail(Errc::protocol, "the peer at {} serves no Reads", peer_address_.text());
+  if (operation.opcode == IBV_WR_RDMA_READ && !cm_.may_read()) {
+    fail(Errc::protocol, "the peer at {} serves no Reads", cm_.peer_address().text());
   }
-  if (operation.opcode == IBV_WR_SEND_WITH_INV && !device_->can_invalidate()) {
+  if (operation.opcode == IBV_WR_SEND_WITH_INV && !device().can_invalidate()) {
     fail(Errc::invalid_argument, "{} has no Send with Invalidate", route().device);
   }
   const auto local = operation.local;
-  queued_.push_back({operation, local.empty() ? 0 : registration_of(local).local_key()});
+  queued_.push_back({operation, local.empty() ? 0 : grants_.registration_of(local).local_key()});
   start_queued();
   if (error_) advance(false);
 }
@@ -109,7 +75,7 @@ void RawLink::start(ibv_send_wr& request, const RawCompletion& completion) {
   free_ids_.pop_back();
   started_[request.wr_id] = completion;
   ibv_send_wr* refused = nullptr;
-  if (const int error = ibv_post_send(id_->qp, &request, &refused)) {
+  if (const int error = ibv_post_send(cm_.qp(), &request, &refused)) {
     fail_with(Errc::peer_lost, "the provider refused a request: " + errno_text(error));
   }
 }
@@ -134,7 +100,7 @@ uint32_t RawLink::bind(ibv_mw& window, const ibv_mw_bind_info& where) {
   require(state_ == State::open, "open a window");
   if (!is_idle()) {
     fail(Errc::timed_out, "cannot open a window: earlier operations on {} have not completed",
-         peer_address_.text());
+         cm_.peer_address().text());
   }
   ibv_send_wr request{.opcode = IBV_WR_BIND_MW};
   request.bind_mw = {&window, ibv_inc_rkey(window.rkey), where};
@@ -148,7 +114,7 @@ uint32_t RawLink::bind(ibv_mw& window, const ibv_mw_bind_info& where) {
 
 void RawLink::fail_with(Errc code, std::string_view cause) {
   if (error_) return;
-  error_ = error_of(code, "the connection to {} has ended: {}", peer_address_.text(), cause);
+  error_ = error_of(code, "the connection to {} has ended: {}", cm_.peer_address().text(), cause);
 }
 
 void RawLink::on_completion(const ibv_wc& done) {
@@ -180,8 +146,8 @@ void RawLink::advance(bool will_sleep) {
   if (!reap() && will_sleep) {
     ibv_cq* queue = nullptr;
     void* context = nullptr;
-    if (is_armed_ && device_->calls().ibv_get_cq_event(channel_, &queue, &context) == 0) {
-      device_->calls().ibv_ack_cq_events(queue, 1);
+    if (is_armed_ && device().calls().ibv_get_cq_event(channel_, &queue, &context) == 0) {
+      device().calls().ibv_ack_cq_events(queue, 1);
       is_armed_ = false;
     }
     if (!std::exchange(is_armed_, true)) {

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <map>
-#include <set>
+#include <deque>
 
-#include "api/device.hpp"
+#include "api/provider/cm_connection.hpp"
 #include "api/raw/mailbox.hpp"
+#include "api/raw/memory.hpp"
 #include "farwire/raw.hpp"
 
 namespace farwire::detail {
@@ -35,17 +35,14 @@ class RawLink : public std::enable_shared_from_this<RawLink> {
   void close() noexcept;
 
   bool is_inherited() const { return ancestry_.is_inherited(); }
-  const Device& device() const { return *device_; }
+  const Device& device() const { return cm_.device(); }
   ibv_pd* domain() const { return domain_; }
-  Route route() const { return device_->route(local_address_, peer_address_); }
+  Route route() const { return cm_.route(); }
+  RawGrants& grants() { return grants_; }
   Message private_data() const;
 
   // Operations: link.cpp.
 
-  void remember(RawGrant& grant);
-  void forget(RawGrant& grant);
-  // The oldest that holds the range.
-  RawGrant& registration_of(std::span<const std::byte> range, unsigned access = 0) const;
   void post_receive(std::span<std::byte> to, uint64_t tag);
   void post(const Operation& operation);
   // Waits. Returns the window's new key.
@@ -54,13 +51,9 @@ class RawLink : public std::enable_shared_from_this<RawLink> {
   int descriptor();
 
  private:
-  enum class State { requested, routed, open, ended };
+  enum class State { preparing, open, ended };
   static constexpr uint32_t send_depth = 128;
 
-  struct Known {
-    RawGrant* registration;
-    uint64_t serial;
-  };
   struct Queued {
     Operation operation;
     uint32_t local_key;
@@ -68,8 +61,6 @@ class RawLink : public std::enable_shared_from_this<RawLink> {
 
   // link_setup.cpp
   CmEvent next_event(Instant deadline);
-  bool try_way(Stack& stack, Address address, Instant deadline);
-  void note_route(Stack& stack);
   void shake_hands(Bytes private_data);
 
   // link.cpp
@@ -87,15 +78,13 @@ class RawLink : public std::enable_shared_from_this<RawLink> {
 
   Ancestry ancestry_;
   Options options_;
-  State state_ = State::routed;
+  State state_ = State::preparing;
   std::optional<Error> error_;
   std::shared_ptr<Mailbox<CmEvent>> events_ = std::make_shared<Mailbox<CmEvent>>();
   Service::Token token_;
-  CmId id_;
-  const Device* device_ = nullptr;
-  Address local_address_, peer_address_;
+  CmConnection cm_;
   std::vector<std::byte> private_data_;
-  uint8_t reads_served_ = most_reads, reads_started_ = most_reads;
+  RawGrants grants_;
 
   ibv_pd* domain_ = nullptr;
   ibv_comp_channel* channel_ = nullptr;
@@ -104,10 +93,6 @@ class RawLink : public std::enable_shared_from_this<RawLink> {
   std::optional<Flag> prompt_;  // Raised when the program should look before it sleeps.
   int poller_ = -1;             // An epoll descriptor for that, the channel and the events.
 
-  std::multimap<const std::byte*, Known> registrations_;
-  uint64_t registered_ = 0;
-  size_t longest_registration_ = 0;
-  std::set<RawGrant*> windows_;
   size_t most_receives_ = 0;
   std::deque<uint64_t> receive_tags_;
   std::deque<Queued> queued_;
@@ -116,37 +101,6 @@ class RawLink : public std::enable_shared_from_this<RawLink> {
   std::vector<uint32_t> free_ids_;
   bool is_binding_ = false;
   std::deque<RawCompletion> ready_;
-};
-
-// What a RawMemory holds: a registration, or a window on one.
-class RawGrant : public std::enable_shared_from_this<RawGrant> {
- public:
-  RawGrant(RawLink& link, std::span<std::byte> memory, RawAccess access);
-  RawGrant(RawGrant& whole, std::span<std::byte> part, RawAccess access);
-  ~RawGrant();
-  RawGrant(const RawGrant&) = delete;
-  RawGrant& operator=(const RawGrant&) = delete;
-
-  bool is_inherited() const { return link_->is_inherited(); }
-  bool is_window() const { return whole_ != nullptr; }
-  void free_window() { window_.reset(); }
-  std::span<const std::byte> bytes() const { return bytes_; }
-  bool allows(unsigned access) const { return (access_ & access) == access; }
-  uint32_t local_key() const { return region_->lkey; }
-  RawPlace place() const { return {reinterpret_cast<uintptr_t>(bytes_.data()), remote_key_}; }
-
- private:
-  struct FreeWindow {
-    void operator()(ibv_mw* window) const { ibv_dealloc_mw(window); }
-  };
-
-  std::shared_ptr<RawLink> link_;
-  std::span<const std::byte> bytes_;
-  unsigned access_;
-  uint32_t remote_key_ = 0;
-  Registration region_;
-  std::shared_ptr<RawGrant> whole_;
-  std::unique_ptr<ibv_mw, FreeWindow> window_;
 };
 
 }  // namespace farwire::detail

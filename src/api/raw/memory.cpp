@@ -26,7 +26,7 @@ RawGrant::RawGrant(RawLink& link, std::span<std::byte> memory, RawAccess access)
   }
   region_ = link.device().register_memory(memory, access_, link.domain());
   remote_key_ = region_->rkey;
-  link.remember(*this);
+  link.grants().remember(*this);
 }
 
 RawGrant::RawGrant(RawGrant& whole, std::span<std::byte> part, RawAccess access)
@@ -40,10 +40,50 @@ RawGrant::RawGrant(RawGrant& whole, std::span<std::byte> part, RawAccess access)
   window_.reset(ibv_alloc_mw(link_->domain(), IBV_MW_TYPE_2));
   if (!window_) fail_errno("cannot allocate a memory window");
   remote_key_ = link_->bind(*window_, {whole.region_.get(), place().address, part.size(), access_});
-  link_->remember(*this);
+  link_->grants().remember(*this);
 }
 
-RawGrant::~RawGrant() { link_->forget(*this); }
+RawGrant::~RawGrant() { link_->grants().forget(*this); }
+
+bool RawGrant::is_inherited() const { return link_->is_inherited(); }
+
+void RawGrants::remember(RawGrant& grant) {
+  if (grant.is_window()) return void(windows_.insert(&grant));
+  registrations_.emplace(grant.bytes().data(), Known{&grant, ++registered_});
+  longest_registration_ = std::max(longest_registration_, grant.bytes().size());
+}
+
+void RawGrants::forget(RawGrant& grant) {
+  if (grant.is_window()) return void(windows_.erase(&grant));
+  auto entry = registrations_.lower_bound(grant.bytes().data());
+  while (entry->second.registration != &grant) ++entry;
+  registrations_.erase(entry);
+}
+
+RawGrant& RawGrants::registration_of(std::span<const std::byte> range, unsigned access) const {
+  if (range.size() > largest_request) {
+    fail(Errc::invalid_argument, "a buffer has at most 1 GiB, not {} bytes", range.size());
+  }
+  const auto start = reinterpret_cast<uintptr_t>(range.data());
+  const Known* oldest = nullptr;
+  for (auto entry = registrations_.upper_bound(range.data()); entry != registrations_.begin();) {
+    const auto& [first, known] = *--entry;
+    if (start - reinterpret_cast<uintptr_t>(first) > longest_registration_) break;
+    if (contains(known.registration->bytes(), start, range.size()) &&
+        known.registration->allows(access) &&
+        (oldest == nullptr || known.serial < oldest->serial)) {
+      oldest = &known;
+    }
+  }
+  if (oldest != nullptr) return *oldest->registration;
+  fail(Errc::invalid_argument, "the {} bytes at {} lie in no registration of this connection{}",
+       range.size(), static_cast<const void*>(range.data()),
+       access != 0 ? " that has RawAccess::windows" : "");
+}
+
+void RawGrants::free_windows() const {
+  for (RawGrant* window : windows_) window->free_window();
+}
 
 }  // namespace detail
 

@@ -11,6 +11,7 @@ struct farwire_rm {
   farwire::ReflectiveMemory memory;
   std::mutex guard;  // Of `held`.
   farwire::ReflectiveLock held;
+  std::atomic<farwire::Timeout> timeout{farwire::forever};
 };
 
 namespace farwire::detail {
@@ -62,6 +63,7 @@ ReflectiveConfig config_of(const farwire_rm_config& given) {
   if (given.backlog != 0) config.backlog = given.backlog;
   if (given.patience_ms != 0) config.patience = given.patience_ms * 1ms;
   if (given.timeout_ms != 0) config.options.timeout = timeout_of(given.timeout_ms);
+  if (given.each_side != 0) config.quorum = Quorum::each_side;
   return config;
 }
 
@@ -84,6 +86,10 @@ void farwire_rm_leave(farwire_rm* memory) { delete memory; }
 
 const char* farwire_rm_error() { return farwire::detail::last_cause.data(); }
 
+int farwire_rm_set_timeout(farwire_rm* memory, int timeout_ms) {
+  return status_of([&] { memory->timeout = timeout_of(timeout_ms); }, memory);
+}
+
 void* farwire_rm_data(const farwire_rm* memory) {
   return memory != nullptr ? memory->memory.data() : nullptr;
 }
@@ -93,11 +99,15 @@ size_t farwire_rm_size(const farwire_rm* memory) {
 }
 
 int farwire_rm_write(farwire_rm* memory, size_t offset, const void* from, size_t size) {
-  return status_of([&] { memory->memory.write(offset, {from, size}); }, memory, from);
+  return status_of(
+      [&] {
+        memory->memory.write(offset, {from, size}, memory->timeout);
+      },
+      memory, from);
 }
 
 int farwire_rm_publish(farwire_rm* memory, const void* start, size_t size) {
-  return status_of([&] { memory->memory.publish({start, size}); }, memory, start);
+  return status_of([&] { memory->memory.publish({start, size}, memory->timeout); }, memory, start);
 }
 
 int farwire_rm_read(const farwire_rm* memory, size_t offset, void* to, size_t size) {
@@ -115,8 +125,9 @@ int farwire_rm_flush(farwire_rm* memory, int timeout_ms) {
 int farwire_rm_notify(farwire_rm* memory, int member, uint32_t value) {
   return status_of(
       [&] {
-        if (member == FARWIRE_RM_EVERYONE) return memory->memory.notify(value);
-        memory->memory.notify(member, value);
+        if (member == FARWIRE_RM_EVERYONE)
+          return memory->memory.notify(value, memory->timeout.load());
+        memory->memory.notify(member, value, memory->timeout);
       },
       memory);
 }
@@ -154,7 +165,7 @@ int farwire_rm_unlock(farwire_rm* memory) {
         std::unique_lock guard(memory->guard);
         farwire::ReflectiveLock held = std::move(memory->held);
         guard.unlock();
-        held.unlock();
+        held.unlock(memory->timeout);
       },
       memory);
 }
@@ -173,4 +184,25 @@ uint64_t farwire_rm_rejoins(const farwire_rm* memory) {
   uint64_t count = 0;
   status_of([&] { count = memory->memory.rejoins(); }, memory);
   return count;
+}
+
+int farwire_rm_wait_for_members(farwire_rm* memory, int count, int timeout_ms) {
+  const auto least = static_cast<size_t>(std::max(count, 0));
+  return status_of([&] { memory->memory.wait_for_members(least, timeout_of(timeout_ms)); }, memory);
+}
+
+int farwire_rm_wait_event(farwire_rm* memory, int timeout_ms, farwire_rm_event* event) {
+  return status_of(
+      [&] {
+        const auto [kind, member, offset, size, dropped] =
+            memory->memory.wait_event(timeout_of(timeout_ms));
+        *event = {static_cast<farwire_rm_event_kind>(kind), member, offset, size, dropped};
+      },
+      memory, event);
+}
+
+int farwire_rm_event_descriptor(farwire_rm* memory) {
+  int descriptor = -1;
+  const int status = status_of([&] { descriptor = memory->memory.event_descriptor(); }, memory);
+  return status != 0 ? status : descriptor;
 }

@@ -1,127 +1,71 @@
 #include "api/reflective/journal.hpp"
 
-#include <algorithm>
-#include <array>
-#include <cstring>
-#include <vector>
+#include <utility>
 
-#include "api/support.hpp"
+#include "util/bytes.hpp"
 
-namespace farwire::detail {
+namespace farwire::detail::reflective {
 namespace {
 
-// The part of a read that a record touches.
-struct Touch {
-  size_t begin;
-  size_t end;
-  int writer;
-};
+constexpr size_t entry_size(size_t data_size) {
+  return sizeof(Record) + (data_size + 7) / 8 * 8 + sizeof(uint64_t);
+}
 
-bool has_byte_with_two_writers(std::vector<Touch>& touches) {
-  std::ranges::sort(touches, {}, &Touch::begin);
-  Touch furthest{};
-  for (const Touch& touch : touches) {
-    if (touch.begin < furthest.end && touch.writer != furthest.writer) return true;
-    if (touch.end > furthest.end) furthest = touch;
-  }
-  return false;
+std::atomic_ref<uint64_t> word_at(std::byte* place) {
+  return std::atomic_ref(*reinterpret_cast<uint64_t*>(place));
 }
 
 }  // namespace
 
-static_assert(Journal::area_for(0) >= Journal::ring_offset + Journal::longest_record);
+static_assert(Journal::ring_offset + Journal::ring_size + Journal::longest_entry <=
+              Journal::area_size);
 
-void Journal::attach(std::byte* area, size_t capacity, size_t copy_size) {
-  area_ = area;
-  capacity_ = capacity;
-  copy_size_ = copy_size;
+Journal::Journal(std::byte* area, uint64_t salt, size_t memory_size)
+    : area_(area), salt_(salt), memory_size_(memory_size) {
+  word_at(area_) = 0;
 }
 
-void Journal::restart(uint64_t salt, Position position) {
-  salt_.store(salt, std::memory_order_relaxed);
-  word_at(area_).store(position ^ salt, std::memory_order_release);
+uint64_t Journal::peer_has_taken() const { return word_at(area_).load(std::memory_order_acquire); }
+
+std::optional<Journal::Piece> Journal::add(const Write& write,
+                                           std::span<std::byte, longest_entry> buffer) {
+  if (write.data.size() > largest_write) return std::nullopt;
+  const size_t size = entry_size(write.data.size());
+  if (added_ + size - known_taken_ > ring_size) known_taken_ = peer_has_taken();
+  if (added_ + size - known_taken_ > ring_size) return std::nullopt;
+  store(buffer.data(), write.record);
+  store(&buffer[size - 2 * sizeof(uint64_t)], uint64_t{0});
+  copy_payload(&buffer[sizeof(Record)], write.data.data(), write.data.size());
+  store(&buffer[size - sizeof(uint64_t)], added_ ^ peers_salt_);
+  return Piece{ring_offset + std::exchange(added_, added_ + size) % ring_size, buffer.first(size)};
 }
 
-Journal::Record Journal::own(Position position) const {
-  Record record{.start = area_ + ring_offset + (position & (capacity_ - 8))};
-  std::memcpy(&record.head, record.start, sizeof record.head);
-  record.end = position + length_for(record.head.size);
-  return record;
+bool Journal::needs_attention() {
+  constexpr size_t half = ring_size / 2;
+  if (added_ - std::max(known_taken_, added_when_woken_) < half) return false;
+  known_taken_ = peer_has_taken();
+  if (added_ - known_taken_ < half) return false;
+  added_when_woken_ = added_;
+  return true;
 }
 
-std::optional<Journal::Record> Journal::find(Position position) const {
-  // The head may be landing just now. Once the seal is seen, it is read again.
-  const Record glimpse = own(position);
-  if (glimpse.head.stamp != (position ^ salt()) ||
-      glimpse.head.size > ReflectiveMemory::max_record) {
-    return std::nullopt;
-  }
-  const uint64_t seal = word_at(glimpse.seal().data()).load(std::memory_order_acquire);
-  const Record record = own(position);
-  const Head& head = record.head;
-  const bool is_inside = head.kind != Kind::write ||
-                         (head.offset <= copy_size_ && head.size <= copy_size_ - head.offset);
-  if (head.size != glimpse.head.size || seal != seal_of(record) || !is_inside) return std::nullopt;
-  return record;
+std::optional<Write> Journal::take() {
+  const LikeDma like_dma;
+  std::byte* const start = area_ + ring_offset + taken_ % ring_size;
+  // The record may be landing just now. Once the seal is seen, it is read again.
+  const size_t glimpse = load<Record>(start).size();
+  if (glimpse > largest_write) return std::nullopt;
+  const auto seal = word_at(start + entry_size(glimpse) - sizeof(uint64_t));
+  if (seal.load(std::memory_order_acquire) != (taken_ ^ salt_)) return std::nullopt;
+  const auto record = load<Record>(start);
+  if (record.size() != glimpse || !record.fits(memory_size_)) return std::nullopt;
+  taken_ += entry_size(glimpse);
+  return Write{record, {start + sizeof record, glimpse}};
 }
 
-[[gnu::flatten]] Journal::Record Journal::append(Position position, Head head,
-                                                 std::span<const std::byte> data) {
-  head.stamp = position ^ salt();
-  head.size = static_cast<uint32_t>(data.size());
-  const Record record{head, area_ + ring_offset + (position & (capacity_ - 8)),
-                      position + length_for(data.size())};
-  std::memcpy(record.start, &head, sizeof head);
-  copy_bytes(record.data().data(), data);
-  word_at(record.seal().data()).store(seal_of(record), std::memory_order_release);
-  return record;
+std::optional<Journal::Piece> Journal::receipt() {
+  if (taken_ - told_ < ring_size / 8) return std::nullopt;
+  return Piece{0, std::as_bytes(std::span(&taken_, 1))};
 }
 
-void Journal::apply(const Record& record, std::byte* copy) {
-  if (record.head.kind != Kind::write) return;
-  // Pairs with the fence in try_read: whoever sees any of the data sees the seal.
-  std::atomic_thread_fence(std::memory_order_release);
-  copy_bytes(copy + record.head.offset, record.data());
-}
-
-void Journal::finish(const Record& record) {
-  word_at(area_).store(seal_of(record), std::memory_order_release);
-}
-
-bool try_read(std::span<const Journal> journals, uint64_t writers, const std::byte* copy,
-              size_t offset, std::span<std::byte> to) {
-  // The writers are not sampled at one instant. A record from `start` on is replayed; one from
-  // `early` on might be newer than another writer's that is, and so counts as a conflict.
-  std::array<Position, most_members> early, start;
-  for (const int writer : Each(writers)) early[writer] = journals[writer].done();
-  for (const int writer : Each(writers)) start[writer] = journals[writer].done();
-  std::memcpy(to.data(), copy + offset, to.size());
-  std::atomic_thread_fence(std::memory_order_acquire);
-
-  thread_local std::vector<Touch> touches;
-  touches.clear();
-  for (const int writer : Each(writers)) {
-    const Journal& journal = journals[writer];
-    const Position last = journal.done();
-    for (Position position = early[writer]; position <= last;) {
-      const auto record = journal.find(position);
-      if (!record) break;
-      const size_t begin = std::max<size_t>(record->head.offset, offset);
-      const size_t end =
-          std::min<size_t>(record->head.offset + record->head.size, offset + to.size());
-      if (record->head.kind == Journal::Kind::write && begin < end) {
-        touches.push_back({begin, end, writer});
-        if (position >= start[writer]) {
-          std::memcpy(&to[begin - offset], &record->data()[begin - record->head.offset],
-                      end - begin);
-        }
-      }
-      position = record->end;
-    }
-    std::atomic_thread_fence(std::memory_order_acquire);
-    if (!journal.reaches_back(early[writer], journal.done())) return false;
-  }
-  return touches.size() < 2 || !has_byte_with_two_writers(touches);
-}
-
-}  // namespace farwire::detail
+}  // namespace farwire::detail::reflective

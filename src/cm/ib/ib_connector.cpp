@@ -104,7 +104,7 @@ Result<std::unique_ptr<Session>> IbConnector::connect(const Path& path, const Te
                                                       Session::Observer& observer) {
   if (auto opened = path.is_remote ? open_network() : Result<>(); !opened) {
     if (is_not_yet(opened)) return not_yet();
-    warn("cannot connect to {}: {}", path.remote.text(), opened.error().cause);
+    warn_of_failure("cannot connect to {}: {}", path.remote.text(), opened.error().cause);
     // As an event, since programs such as rping wait for one whatever the call returns.
     observer.on_event(RDMA_CM_EVENT_UNREACHABLE, -opened.error().code, {});
     return std::make_unique<IbSession>(*this, false);

@@ -41,7 +41,7 @@ Result<> IbSession::send_request() {
   }
   const SystemError& error = carrier.error();
   if (error.code == EACCES) {
-    warn("cannot connect to {}: {}", path_.remote.text(), error.cause);
+    warn_of_failure("cannot connect to {}: {}", path_.remote.text(), error.cause);
     request_.reset();
     observer_->on_event(RDMA_CM_EVENT_UNREACHABLE, -EACCES, {});
   } else if (error.code == EAGAIN) {
@@ -100,8 +100,8 @@ void IbSession::on_port_unreachable() {
   const Instant now = Clock::now();
   if (no_listener_.waited(now) < connector_.device().worker().policy().patience_for_a_listener())
     return;
-  warn("cannot connect to {}: no process there has UDP port {} open", path_.remote.text(),
-       connector_.device().settings().udp_port);
+  warn_of_failure("cannot connect to {}: no process there has UDP port {} open",
+                  path_.remote.text(), connector_.device().settings().udp_port);
   exchange_.on_peer_lost(now, wire::RejectReason::invalid_service_id);
 }
 
@@ -221,8 +221,8 @@ void IbSession::on_unanswered(wire::Subject subject) {
     cause = fmt::format("it is down or stopped, or a firewall or NAT is in the way of UDP port {}",
                         connector_.device().settings().udp_port);
   }
-  warn("{} did not answer a connection {}: {}", path_.remote.text(),
-       is_request ? "request" : "reply", cause);
+  warn_of_failure("{} did not answer a connection {}: {}", path_.remote.text(),
+                  is_request ? "request" : "reply", cause);
   observer_->on_event(is_request ? RDMA_CM_EVENT_UNREACHABLE : RDMA_CM_EVENT_CONNECT_ERROR,
                       -ETIMEDOUT, {});
 }
@@ -230,7 +230,8 @@ void IbSession::on_unanswered(wire::Subject subject) {
 void IbSession::on_disconnected(bool timed_out) {
   if (is_muted_) return;
   if (timed_out && is_remote()) {
-    warn("{} did not answer a disconnect: it is down, stopped or cut off", path_.remote.text());
+    warn_of_failure("{} did not answer a disconnect: it is down, stopped or cut off",
+                    path_.remote.text());
   }
   observer_->on_event(RDMA_CM_EVENT_DISCONNECTED, timed_out ? -ETIMEDOUT : 0, {});
 }

@@ -189,7 +189,7 @@ Result<> Identifier::resolve_address(const sockaddr* source, const sockaddr* des
   }
 
   if (const auto resolved = addresses_.resolve(*remote); !resolved) {
-    warn("cannot resolve an address: {}", resolved.error().cause);
+    warn_of_failure("cannot resolve an address: {}", resolved.error().cause);
     events_.raise(events_.make(RDMA_CM_EVENT_ADDR_ERROR, -resolved.error().code));
     return {};
   }

@@ -150,7 +150,7 @@ void IwarpSession::hang_up() {
 
 // The events are those of Linux.
 void IwarpSession::give_up(const SystemError& error) {
-  warn("cannot connect to {}: {}", path_.remote.text(), error.cause);
+  warn_of_failure("cannot connect to {}: {}", path_.remote.text(), error.cause);
   switch (error.code) {
     case EPIPE:
     case ECONNRESET: return end(RDMA_CM_EVENT_REJECTED, ECONNRESET);

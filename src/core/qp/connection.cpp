@@ -18,8 +18,8 @@ class DeadEnd final : public Connection {
       }
       if (qp().is_reliable()) return fail(IBV_WC_RETRY_EXC_ERR);
       if (!cause_.empty() && !std::exchange(has_warned_, true)) {
-        warn("QP {:#x} cannot reach QP {:#x}: {}", qp().qp_num, qp().attributes().dest_qp_num,
-             cause_);
+        warn_of_failure("QP {:#x} cannot reach QP {:#x}: {}", qp().qp_num,
+                        qp().attributes().dest_qp_num, cause_);
       }
       qp().sends().complete_lost();
     }

@@ -258,9 +258,9 @@ void Stream::run(Instant now) {
 
   // A reset is how a program that exits often looks.
   if (socket_ && error_ != 0 && error_ != ECONNRESET) {
-    warn("the connection to {} is lost: {}", peer_.text(),
-         error_ == ETIMEDOUT ? "its host has stopped answering"
-                             : std::generic_category().message(error_));
+    warn_of_failure("the connection to {} is lost: {}", peer_.text(),
+                    error_ == ETIMEDOUT ? "its host has stopped answering"
+                                        : std::generic_category().message(error_));
   }
   socket_ = {};
   unsent_ = std::vector<std::byte>();
