@@ -6,6 +6,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <atomic>
+
 #include "memory/hooks.hpp"
 #include "memory/watch.hpp"
 
@@ -14,7 +16,8 @@ namespace {
 
 using host::AddressRange;
 
-MemoryCalls next_mapping;
+// Atomic, since ThreadSanitizer cannot see that the table of hooks orders it already.
+constinit std::atomic<const MemoryCalls*> next_mapping{nullptr};
 
 AddressRange pages_at(const void* address, size_t size) {
   return host::pages_touching({as_address(address), as_address(address) + size});
@@ -28,7 +31,7 @@ void note_new_pages(AddressRange pages) {
 void* watched_mmap(void* address, size_t size, int protection, int flags, int fd, off_t offset) {
   const AddressRange replaced = (flags & MAP_FIXED) != 0 ? pages_at(address, size) : AddressRange{};
   const MappingChange change(replaced);
-  void* const mapped = next_mapping.mmap(address, size, protection, flags, fd, offset);
+  void* const mapped = next_mapping.load()->mmap(address, size, protection, flags, fd, offset);
   if (mapped == MAP_FAILED) {
     // It may have unmapped the range before it failed.
     const KeptErrno kept;
@@ -43,7 +46,7 @@ void* watched_mmap(void* address, size_t size, int protection, int flags, int fd
 
 int watched_munmap(void* address, size_t size) {
   const MappingChange change(pages_at(address, size));
-  const int result = next_mapping.munmap(address, size);
+  const int result = next_mapping.load()->munmap(address, size);
   if (result == 0) change.lose("unmapped by munmap");
   return result;
 }
@@ -55,7 +58,7 @@ void* watched_mremap(void* address, size_t size, size_t new_size, int flags, voi
   const bool is_fixed = (flags & MREMAP_FIXED) != 0;
   const MappingChange source((flags & MREMAP_MAYMOVE) != 0 ? before : cut_off);
   const MappingChange target(is_fixed ? pages_at(wanted, new_size) : AddressRange{});
-  void* const mapped = next_mapping.mremap(address, size, new_size, flags, wanted);
+  void* const mapped = next_mapping.load()->mremap(address, size, new_size, flags, wanted);
   if (mapped == MAP_FAILED) {
     target.make_fragile();  // It may have been unmapped first.
   } else if (mapped == address) {
@@ -79,14 +82,15 @@ int change_protection(void* address, size_t size, bool allows_all, Call call) {
 bool is_read_write(int protection) { return (~protection & (PROT_READ | PROT_WRITE)) == 0; }
 
 int watched_mprotect(void* address, size_t size, int protection) {
-  return change_protection(address, size, is_read_write(protection),
-                           [&] { return next_mapping.mprotect(address, size, protection); });
+  return change_protection(address, size, is_read_write(protection), [&] {
+    return next_mapping.load()->mprotect(address, size, protection);
+  });
 }
 
 // Each thread has rights of its own for a protection key.
 int watched_pkey_mprotect(void* address, size_t size, int protection, int key) {
   return change_protection(address, size, is_read_write(protection) && key <= 0, [&] {
-    return next_mapping.pkey_mprotect(address, size, protection, key);
+    return next_mapping.load()->pkey_mprotect(address, size, protection, key);
   });
 }
 
@@ -100,12 +104,12 @@ auto move_break(uintptr_t end, Call call) {
 }
 
 int watched_brk(void* end) {
-  return move_break(as_address(end), [&] { return next_mapping.brk(end); });
+  return move_break(as_address(end), [&] { return next_mapping.load()->brk(end); });
 }
 
 void* watched_sbrk(intptr_t change) {
-  if (change >= 0) return next_mapping.sbrk(change);
-  return move_break(program_break() + change, [&] { return next_mapping.sbrk(change); });
+  if (change >= 0) return next_mapping.load()->sbrk(change);
+  return move_break(program_break() + change, [&] { return next_mapping.load()->sbrk(change); });
 }
 
 void* watched_shmat(int id, const void* address, int flags) {
@@ -114,7 +118,7 @@ void* watched_shmat(int id, const void* address, int flags) {
   const uintptr_t start = as_address(address) - as_address(address) % SHMLBA;
   const bool replaces = (flags & SHM_REMAP) != 0;
   const MappingChange change(pages_at(as_pointer(start), replaces ? status.shm_segsz : 0));
-  void* const attached = next_mapping.shmat(id, address, flags);
+  void* const attached = next_mapping.load()->shmat(id, address, flags);
   if (attached == MAP_FAILED) return attached;
   replaces ? change.lose("replaced by shmat")
            : note_new_pages(pages_at(attached, status.shm_segsz));
@@ -138,7 +142,7 @@ int watched_shmdt(const void* address) {
   const long map = syscall(SYS_openat, AT_FDCWD, host::memory_map_path, O_RDONLY | O_CLOEXEC);
   if (map < 0) {
     MappingChange({start, UINTPTR_MAX}).make_fragile();
-    return next_mapping.shmdt(address);
+    return next_mapping.load()->shmdt(address);
   }
   for (uintptr_t from = start;;) {
     const AddressRange part = next_attached_part(static_cast<int>(map), start, from);
@@ -148,7 +152,7 @@ int watched_shmdt(const void* address) {
     from = part.end;
   }
   syscall(SYS_close, map);
-  return next_mapping.shmdt(address);
+  return next_mapping.load()->shmdt(address);
 }
 
 }  // namespace
@@ -156,7 +160,7 @@ int watched_shmdt(const void* address) {
 void install_mapping_hooks() {
   if (farwire_memory_hooks == nullptr) return;
   auto& [current, next, heaps] = *farwire_memory_hooks();
-  next_mapping = next;
+  next_mapping = &next;
   redirect(current.mmap, watched_mmap);
   redirect(current.munmap, watched_munmap);
   redirect(current.mremap, watched_mremap);

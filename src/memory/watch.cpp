@@ -21,7 +21,7 @@ struct Watch {
   std::atomic<uint64_t> registrations{0};
   MappingChange* changes = nullptr;
   // The child of _Fork, vfork or clone runs no fork handlers, and must leave all this alone.
-  pid_t process = 0;
+  std::atomic<pid_t> process{0};
   Hole* spare_holes = nullptr;
   size_t holes_used = 0;
 

@@ -78,7 +78,7 @@ TEST(Burst, LeavesBeforeItsRegionGoes) {
   SKIP_IF(on_shared_memory(), "a Write that is taken back from its owner reads its source again");
   expect_burst_before([](End& a) {
     a.buffer.deregister();
-    a.success();
+    a.completion();  // It fails if a late ACK has the Write sent again.
   });
 }
 

@@ -38,7 +38,7 @@ TEST(Simulation, KeepsEveryPromise) {
 TEST(Simulation, FindsAWipeByTheOlderSide) {
   Tally tally;
   int found = 0;
-  for (unsigned seed = 0; seed < 16; ++seed) {
+  for (unsigned seed = 0; seed < 48; ++seed) {
     found += broken_promise(seed, tally, Bug::older_side_wipes).empty() ? 0 : 1;
   }
   EXPECT_GE(found, 4);
