@@ -21,6 +21,7 @@ import plots
 import posting
 import resources
 import roce
+import rsockets
 import scaling
 import speed
 import storage
@@ -34,6 +35,7 @@ MATCHES = {
     networks.FAR_TITLE: networks.FAR,
     posting.TITLE: posting.ROWS,
     checking.TITLE: checking.ROWS,
+    rsockets.TITLE: rsockets.ROWS,
     parallel.TITLE: parallel.ROWS,
 }
 ROWS = [

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -78,7 +79,9 @@ def is_listening(pid: int, port: int) -> bool:
             _, local, _, state, *_ = line.split()
             if state == TCP_LISTEN and local.endswith(f":{port:04X}"):
                 return True
-    return False
+    # The listeners of rdma_cm are named in host/port_claim.cpp.
+    sockets = Path(f"/proc/{pid}/net/unix").read_text()
+    return re.search(rf" 00010000 .* @farwire/port/\w+/{port}/", sockets) is not None
 
 
 class Machine:
@@ -152,7 +155,7 @@ class Machine:
         with started([*self.enter, *command], self.cores[:core_count]) as process:
             return process.finish()
 
-    def run_pair(self, command: Command) -> str:
+    def run_pair(self, command: Command, address_option: Command = ()) -> str:
         """Runs a server and its client on a core each, and returns the client's output."""
         self.last_port += 1
         command = [*command, "-p", str(self.last_port)]
@@ -162,6 +165,6 @@ class Machine:
                 if server.handle.poll() is not None or time.monotonic() > deadline:
                     raise server.failure("never listened")
                 time.sleep(0.005)
-            output = self.run([*command, self.far.address], core_count=1)
+            output = self.run([*command, *address_option, self.far.address], core_count=1)
             server.finish()
             return output

@@ -8,7 +8,8 @@ build_packages=(g++ cmake make ninja-build libibverbs-dev librdmacm-dev libcli11
 client_packages=(ibverbs-utils rdmacm-utils perftest iproute2 util-linux mount)
 # The middleware that tests/clients runs. Without one of these, its tests are skipped.
 middleware_packages=(pkgconf python3-pyverbs ucx-utils libucx-dev libfabric-bin openmpi-bin
-  libopenmpi-dev mpich libmpich-dev libarmci-mpi-dev dapl2-utils qperf fio librpma-dev libgloo-dev)
+  libopenmpi-dev mpich libmpich-dev libarmci-mpi-dev dapl2-utils qperf fio librpma-dev libgloo-dev
+  infiniband-diags)
 # What configuring and running the tests takes besides.
 test_packages=(libgtest-dev libgmock-dev librapidcheck-dev libbenchmark-dev python3 binutils
   libjemalloc2 nftables socat tshark)

@@ -3,13 +3,22 @@ add_library(farwire_engine SHARED
   boundary.cpp
   hook_calls.cpp
   rdmacm/entry_points.cpp
+  rsocket/connection.cpp
+  rsocket/entry_points.cpp
+  rsocket/listening.cpp
+  rsocket/options.cpp
+  rsocket/pages.cpp
+  rsocket/poll_set.cpp
+  rsocket/socket.cpp
+  rsocket/transfers.cpp
+  rsocket/waiting.cpp
   verbs/data_path.cpp
   verbs/devices.cpp
   verbs/extended.cpp
   verbs/objects.cpp)
 set_target_properties(farwire_engine PROPERTIES OUTPUT_NAME farwire-engine
                       LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/engine.map)
-target_link_libraries(farwire_engine PRIVATE farwire_runtime ${CMAKE_DL_LIBS})
+target_link_libraries(farwire_engine PRIVATE farwire_runtime farwire_rsocket ${CMAKE_DL_LIBS})
 target_link_options(farwire_engine PRIVATE
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/engine.map)
 farwire_guest_library(farwire_engine)
@@ -55,7 +64,7 @@ farwire_facade(ibverbs ${CMAKE_CURRENT_BINARY_DIR}/libibverbs.map
                verbs/facade.cpp verbs/helpers.cpp verbs/kernel_structures.cpp verbs/unsupported.cpp)
 target_include_directories(farwire_ibverbs PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 farwire_facade(rdmacm ${CMAKE_CURRENT_SOURCE_DIR}/rdmacm/librdmacm.map
-               rdmacm/facade.cpp rdmacm/unsupported.cpp)
+               rdmacm/facade.cpp rdmacm/unsupported.cpp rsocket/facade.cpp)
 
 add_subdirectory(discovery)
 add_subdirectory(hooks)

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <infiniband/verbs.h>
+#include <poll.h>
 #include <rdma/rdma_cma.h>
+#include <sys/epoll.h>
 
 // verbs.h hides these functions behind macros.
 #undef ibv_query_port
@@ -13,7 +15,9 @@
 #define FARWIRE_CALL(result, name, parameters, arguments) \
   extern "C" [[gnu::visibility("default")]] result farwire_##name parameters;
 #include "abi/rdmacm/calls.inc"
+#include "abi/rsocket/calls.inc"
 #include "abi/verbs/calls.inc"
+FARWIRE_CALL(int, rfcntl, (int fd, int command, int argument), ())
 #undef FARWIRE_CALL
 
 // A facade defines FARWIRE_CALL as this, and includes its list.

@@ -2,7 +2,8 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 add_executable(farwire_cli
-  command_line.cpp doctor.cpp environment.cpp launch.cpp main.cpp outcome.cpp probes.cpp ranks.cpp
+  command_check.cpp command_line.cpp doctor.cpp environment.cpp launch.cpp main.cpp
+  outcome.cpp probes.cpp ranks.cpp
   report.cpp stat.cpp supervisor.cpp
   path/examination.cpp path/listener.cpp path/message.cpp path/prober.cpp path/socket.cpp)
 set_target_properties(farwire_cli PROPERTIES OUTPUT_NAME farwire EXPORT_NAME launcher)

@@ -113,11 +113,12 @@ std::vector<Variable> loader_variables(const std::string& folder) {
           {"ASAN_OPTIONS", asan_options()}};
 }
 
-bool is_on_path(std::string_view name) {
-  return std::ranges::any_of(split(variable("PATH"), ":"), [&](const fs::path& folder) {
-    std::error_code closed;
-    return fs::is_regular_file(folder / name, closed);
-  });
+std::optional<std::string> find_on_path(std::string_view name) {
+  for (const std::string& folder : split(variable("PATH"), ":")) {
+    const fs::path path = fs::path(folder) / name;
+    if (std::error_code closed; fs::is_regular_file(path, closed)) return path;
+  }
+  return std::nullopt;
 }
 
 std::string shell_export(const Variable& variable) {

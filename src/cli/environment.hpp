@@ -16,8 +16,8 @@ Result<std::string> find_libraries();
 // in them, and replace what an outer launcher put there.
 std::vector<Variable> loader_variables(const std::string& folder);
 
-// Whether a folder on PATH has a file of this name.
-bool is_on_path(std::string_view name);
+// The first file of this name in a folder on PATH.
+std::optional<std::string> find_on_path(std::string_view name);
 
 // A line for any POSIX shell.
 std::string shell_export(const Variable& variable);

@@ -9,6 +9,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "cli/command_check.hpp"
 #include "cli/environment.hpp"
 #include "cli/ranks.hpp"
 #include "host/port_identity.hpp"
@@ -80,7 +81,7 @@ Status execute(std::span<char*> command, const std::vector<Variable>& variables)
   const SystemError error = fail_errno(action).value();
   // EACCES may mean no more than that some folder on PATH is closed to this user.
   const bool searched = name.find('/') == std::string_view::npos;
-  if (searched && (error.code == ENOENT || error.code == EACCES) && !is_on_path(name)) {
+  if (searched && (error.code == ENOENT || error.code == EACCES) && !find_on_path(name)) {
     return complain({ENOENT, action + ": command not found"}, not_found);
   }
   return complain(error, error.code == ENOENT ? not_found : cannot_execute);
@@ -113,6 +114,9 @@ Status launch(const Request& request) {
   if (!folder) return complain(folder.error(), failure);
   std::vector<Variable> variables = loader_variables(*folder);
   variables.insert(variables.end(), options->begin(), options->end());
+  if (request.action == Action::run && !request.settings.quiet) {
+    warn_if_out_of_reach(request.command.front());
+  }
   const auto run = [&] {
     const auto run_one = [&] { return execute(request.command, variables); };
     return request.ranks ? run_ranks(*request.ranks, run_one) : run_one();

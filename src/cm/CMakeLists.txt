@@ -1,3 +1,6 @@
+add_library(farwire_rsocket STATIC rsocket/stream.cpp)
+target_link_libraries(farwire_rsocket PUBLIC farwire_util)
+
 add_library(farwire_cm STATIC
   ib/exchange.cpp
   ib/exchange_driver.cpp

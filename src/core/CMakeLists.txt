@@ -16,6 +16,7 @@ add_library(farwire_core STATIC
   mr/prefetch.cpp
   qp/connection.cpp
   qp/datagram.cpp
+  qp/datagram_header.cpp
   qp/explanation.cpp
   qp/gathering_connection.cpp
   qp/qp_creation.cpp
@@ -27,4 +28,4 @@ add_library(farwire_core STATIC
   qp/send_queue.cpp
   qp/shared_receive_queue.cpp
   qp/work_request.cpp)
-target_link_libraries(farwire_core PUBLIC farwire_memory)
+target_link_libraries(farwire_core PUBLIC farwire_memory PRIVATE farwire_wire)

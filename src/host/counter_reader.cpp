@@ -80,7 +80,7 @@ std::vector<Descriptor> open_counters(const fs::path& process) {
 
 // Reading, unlike mapping, makes no page resident and survives a file that shrinks.
 Result<Tally<uint64_t>> sum_blocks(const Descriptor& file, const CounterFile& header,
-                                   std::vector<QpCounters>& qps) {
+                                   ProcessCounters& process) {
   if (header.version < 4 || header.version > CounterFile::current_version) {
     return fail(EPROTO, "its counters have layout {} and this farwire reads layouts 4 to {}",
                 header.version, CounterFile::current_version);
@@ -96,8 +96,10 @@ Result<Tally<uint64_t>> sum_blocks(const Descriptor& file, const CounterFile& he
       return fail(EPROTO, "its counters are cut short");
     }
     for (const QpCounters& block : blocks) {
-      sum.pair_with(block, [](uint64_t& total, uint64_t part) { total += part; });
-      if (block.label.number != 0) qps.push_back(block);
+      const auto add = [](uint64_t& total, uint64_t part) { total += part; };
+      sum.pair_with(block, add);
+      process.served.pair_with(block.served, add);
+      if (block.label.number != 0) process.qps.push_back(block);
     }
   }
   return sum;
@@ -111,7 +113,7 @@ ProcessCounters read_process(const Descriptor& file, const CounterFile& first, p
   for (int tries = 1;; ++tries) {
     ProcessCounters process{pid, name, {}, header.regions, header.registered_bytes};
     process.device = text_of(header.device_name);
-    process.totals = sum_blocks(file, header, process.qps);
+    process.totals = sum_blocks(file, header, process);
     const uint32_t before = header.moves;
     header = read_header(file).value_or(header);
     if ((before == header.moves && before % 2 == 0) || tries == most_tries) return process;

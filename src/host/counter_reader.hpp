@@ -9,6 +9,7 @@ namespace farwire::host {
 
 struct alignas(cache_line) QpCounters : Tally<uint64_t> {
   QpLabel label;
+  Served<uint64_t> served;
 };
 
 // Of one device of a process.
@@ -21,6 +22,7 @@ struct ProcessCounters {
   std::vector<QpCounters> qps;
   std::string device;  // Empty in layout 4.
   std::string file;    // If they were kept in one.
+  Served<uint64_t> served{};
 };
 
 // The counters of every process that this user may look at, by process id and device. It disturbs

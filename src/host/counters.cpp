@@ -68,10 +68,12 @@ Result<> PublishedCounters::reserve(size_t block_count) const {
 void PublishedCounters::retire(uint32_t index) {
   const std::atomic_ref moves(header().moves);
   ++moves;
-  block(0).pair_with(block(index), [](Counter& sum, Counter& part) {
+  const auto move = [](Counter& sum, Counter& part) {
     sum.add(part.value());
     part.clear();
-  });
+  };
+  block(0).pair_with(block(index), move);
+  block(0).served.pair_with(block(index).served, move);
   block(index).label = {};
   ++moves;
 }

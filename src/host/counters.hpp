@@ -97,6 +97,21 @@ struct Tally {
   }
 };
 
+// The pieces of peers' Writes and Reads that came over a network. Older files have zeros here.
+template <class Number>
+struct Served {
+  typename Tally<Number>::Traffic written;
+  typename Tally<Number>::Traffic read;
+
+  template <class Other, class Visit>
+  void pair_with(Other& other, Visit visit) {
+    visit(written.operations, other.written.operations);
+    visit(written.bytes, other.written.bytes);
+    visit(read.operations, other.read.operations);
+    visit(read.bytes, other.read.bytes);
+  }
+};
+
 struct QpLabel {
   uint32_t number;  // 0 for a block that is no QP's.
   uint32_t peer_number;
@@ -109,7 +124,13 @@ struct QpLabel {
 // instruction. Block 0 has the rest, and what destroyed QPs had. Their sum is the device's.
 struct alignas(cache_line) CounterBlock : Tally<Counter> {
   QpLabel label;
+  Served<Counter> served;
 
+  void count_served(Operation operation, uint64_t bytes) {
+    Traffic& entry = operation == Operation::write ? served.written : served.read;
+    entry.operations.add(1);
+    entry.bytes.add(bytes);
+  }
   void count(Path path, Operation operation, uint64_t bytes) {
     Traffic& entry = traffic[static_cast<size_t>(path)][static_cast<size_t>(operation)];
     entry.operations.add(1);
@@ -122,6 +143,8 @@ struct alignas(cache_line) CounterBlock : Tally<Counter> {
       count(drop < Drop::corrupt ? Trouble::dropped : Trouble::bad_packets);
   }
 };
+
+static_assert(sizeof(CounterBlock) == 576, "kept files have blocks of this size");
 
 // What precedes the blocks in the published file.
 struct alignas(cache_line) CounterFile {

@@ -64,6 +64,10 @@ struct PortIdentity {
   const Gid* gid_at(size_t index) const {
     return index < gids.size() && !gids[index].is_empty() ? &gids[index] : nullptr;
   }
+  // As in ibv_port_attr::port_cap_flags.
+  uint32_t capabilities() const {
+    return IBV_PORT_CM_SUP | (is_ethernet ? IBV_PORT_IP_BASED_GIDS : 0);
+  }
   std::optional<uint8_t> index_of(const IpAddress& ip) const;
 
   // The host of our subnet that has this LID, if one can. In a subnet so large that several can,

@@ -31,7 +31,10 @@ uint64_t pinned_by(const Resource& resource) {
   }
   if (resource.kind() == Resource::Kind::qp) {
     const ibv_qp_cap& capacities = static_cast<const core::QueuePair&>(resource).capacities();
-    return entry * (capacities.max_send_wr + capacities.max_recv_wr);
+    return entry *
+           (capacities.max_send_wr + (static_cast<const core::QueuePair&>(resource).srq == nullptr
+                                          ? capacities.max_recv_wr
+                                          : 0));
   }
   if (resource.kind() != Resource::Kind::region) return 0;
   const auto& region = static_cast<const core::MemoryRegion&>(resource);
@@ -52,11 +55,13 @@ Result<> Strictness::charge(const Resource& resource) {
   if (bytes == 0) return {};
   rlimit limit{};
   getrlimit(RLIMIT_MEMLOCK, &limit);
-  if (locked_bytes_ + bytes > limit.rlim_cur && !memory::may_lock_without_limit()) {
+  const auto& named = resource.device().settings().memlock;
+  if (named) limit.rlim_cur = *named;
+  if (locked_bytes_ + bytes > limit.rlim_cur && (named || !memory::may_lock_without_limit())) {
     return fail(
         ENOMEM,
         "an adapter would pin {} bytes for it, beside {} already, and RLIMIT_MEMLOCK is {}; "
-        "raise it with ulimit -l",
+        "raise it with ulimit -l or --memlock",
         bytes, locked_bytes_, limit.rlim_cur);
   }
   locked_bytes_ += charges_[&resource] = bytes;

@@ -38,7 +38,8 @@ bool lock_area(const host::MemoryArea& area, bool fills) {
 
 bool is_within_limit(int map) {
   rlimit limit{};
-  getrlimit(RLIMIT_MEMLOCK, &limit);
+  syscall(SYS_prlimit64, 0, RLIMIT_MEMLOCK, nullptr,
+          &limit);  // The real one, whatever --memlock says.
   uint64_t bytes = 0;
   host::AreaReader reader(map, host::all_addresses);
   while (const auto area = reader.next())

@@ -231,6 +231,13 @@ constexpr auto options = std::to_array<SettingOption>({
        settings.counter_folder = text;
        return Result<>{};
      }},
+    {"--memlock", "FARWIRE_MEMLOCK", "SIZE",
+     "The limit on locked memory that programs see, or unlimited",
+     [](Settings& settings, std::string_view text) -> Result<> {
+       settings.memlock = lower_case(text) == "unlimited" ? UINT64_MAX : size_from(text);
+       if (!settings.memlock) return fail(EINVAL, "use unlimited, or a size such as 64M");
+       return {};
+     }},
     {"--verbose", "FARWIRE_VERBOSE", nullptr, "Also explain the failures that programs expect",
      store_switch<&Settings::verbose>},
     {"--quiet", "FARWIRE_QUIET", nullptr, "Print nothing from inside the program",

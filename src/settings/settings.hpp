@@ -57,7 +57,8 @@ struct Settings {
   std::string device_name = "farwire0";  // Of the first.
   uint32_t vendor_id = 0x02'66'77;       // A locally administered OUI, so no vendor's.
   uint32_t part_id = 0;
-  std::string counter_folder;  // Where counters outlast their process; empty for nowhere.
+  std::string counter_folder;       // Where counters outlast their process; empty for nowhere.
+  std::optional<uint64_t> memlock;  // In place of RLIMIT_MEMLOCK. All ones for none.
 
   bool verbose = false;  // Explain failed calls that are only probes too.
   bool quiet = false;

@@ -155,6 +155,7 @@ struct WordWriter {
 
 constexpr uint32_t low_24_bits = 0xff'ffff;
 constexpr uint32_t solicited_bit = 1U << 23;            // In the first word of the BTH.
+constexpr uint32_t migrated_bit = 1U << 22;             // Set by a QP with no alternate path.
 constexpr uint32_t backward_congestion_bit = 1U << 30;  // In the second.
 constexpr uint32_t wants_ack_bit = 1U << 31;            // In the third.
 constexpr uint32_t reserved_aeth_kind = 2;
@@ -225,7 +226,7 @@ void Headers::emit(std::span<std::byte> to, size_t payload_size) const {
   const auto padding = static_cast<uint32_t>(-payload_size % 4);
   WordWriter out{to.data()};
   out.word(uint32_t{opcode} << 24 | (solicited ? solicited_bit : 0) | padding << 20 |
-           partition_key);
+           (opcode == notification_opcode ? 0 : migrated_bit) | partition_key);
   out.word((opcode == notification_opcode ? backward_congestion_bit : 0) |
            (destination_qp & low_24_bits));
   out.word((wants_ack ? wants_ack_bit : 0) | psn.value());

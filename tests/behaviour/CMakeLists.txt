@@ -43,6 +43,7 @@ add_executable(behaviour
   port_sharing_test.cpp
   protection_test.cpp
   qp_state_test.cpp
+  rsocket_test.cpp
   send_test.cpp
   several_devices_test.cpp
   srq_test.cpp

@@ -137,6 +137,37 @@ TEST_P(RemoteAccess, NeedsTheRightLocalKey) {
       passive);
 }
 
+TEST(Protection, ARefusedWriteWithAnImmediateFailsItsReceive) {
+  IWARP_LACKS("immediate within a Write");
+  FARWIRE_ONLY("rxe flushes the receive");
+  connected(
+      [](End& a) {
+        a.sync();
+        const Remote wrong{a.remote.address, ~a.remote.rkey};
+        EXPECT_EQ(a.qp.perform(Wr::write({a.buffer.sge(0, 64)}, wrong).immediate(1)),
+                  IBV_WC_REM_ACCESS_ERR);
+      },
+      [](End& b) {
+        b.qp.post_receive({});
+        b.sync();
+        EXPECT_EQ(b.completion().status, IBV_WC_LOC_ACCESS_ERR);
+      });
+}
+
+TEST(Protection, AnEmptyRegionCanBeMadeAndAdmitsNothing) {
+  connected(
+      [](End& a) {
+        EXPECT_EQ(a.qp.perform(Wr::write({a.buffer.sge(0, 1)}, a.link.hear<Remote>())),
+                  IBV_WC_REM_ACCESS_ERR);
+        a.sync();
+      },
+      [](End& b) {
+        const Region empty(b.pd.get(), b.buffer.bytes(100, 0));
+        b.link.tell(empty.remote());
+        b.sync();
+      });
+}
+
 TEST(Protection, ALongWriteThatEndsOutsideChangesNothing) {
   IWARP_LACKS("length ahead of a Write, so each segment is checked by itself");
   connected(

@@ -143,6 +143,17 @@ TEST(Srq, KeepsToItsLimits) {
   });
 }
 
+TEST(Srq, ItsQpGetsNoLessThanItAsksFor) {
+  FARWIRE_ONLY("drivers differ");
+  run([] {
+    const Node node(shared);
+    ibv_qp_init_attr init = node.qp_init_attributes();
+    init.cap.max_recv_sge = 2;
+    const auto qp = own(ibv_create_qp(node.pd.get(), &init));
+    EXPECT_GE(init.cap.max_recv_sge, 2U);
+  });
+}
+
 TEST(Srq, IsBusyWhileAQpUsesItAndReplacesThatQpsOwnQueue) {
   run([] {
     const Node node(shared);

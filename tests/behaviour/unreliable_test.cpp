@@ -145,6 +145,26 @@ TEST_F(Ud, ACompletionGivesTheAddressForAReply) {
   }
 }
 
+TEST_F(Ud, OnEthernetTheRoomForTheGrhEndsWithAnIpv4Header) {
+  connected(
+      ud,
+      [](End& a) {
+        const auto ah = handle_for_peer(a, true);
+        a.sync();
+        a.qp.complete(Wr::send({}).to(ah.get(), a.peer.number));
+      },
+      [](End& b) {
+        b.qp.post_receive({b.buffer.sge()});
+        b.sync();
+        b.success();
+        const bool is_ethernet = b.peer.port.needs_grh;
+        EXPECT_EQ(std::to_integer<int>(b.buffer.bytes()[is_ethernet ? 20 : 0]) >> 4,
+                  is_ethernet ? 4 : 6);
+        const size_t source = is_ethernet ? 32 : 20;
+        EXPECT_EQ(std::memcmp(&b.buffer.bytes()[source], &b.peer.port.gid.raw[12], 4), 0);
+      });
+}
+
 TEST_F(Ud, DropsAWrongQkeyAndAWrongQpNumber) {
   connected(
       ud,

@@ -33,10 +33,10 @@ TEST(Unsupported, XrcDeviceMemoryAndRawPacketsAreNeitherOfferedNorGiven) {
   });
 }
 
-TEST(Unsupported, RsocketsFailButRpollTakesOrdinaryDescriptors) {
-  FARWIRE_ONLY("rdma-core has rsockets");
+TEST(Unsupported, DatagramRsocketsFailButRpollTakesOrdinaryDescriptors) {
+  FARWIRE_ONLY("rdma-core has them");
   run([] {
-    EXPECT_EQ(rsocket(AF_INET, SOCK_STREAM, 0), -1);
+    EXPECT_EQ(rsocket(AF_INET, SOCK_DGRAM, 0), -1);
     EXPECT_EQ(errno, EOPNOTSUPP);
     std::array<int, 2> ends{};
     ASSERT_EQ(pipe(ends.data()), 0);

@@ -54,7 +54,12 @@ class Shell(TestCase):
 
     def test_walking(self):
         self.check(f"find {CLASS} -name state -type f", [f"{PORT}/state"])
-        self.check(f"grep -rl ACTIVE {CLASS}", [f"{PORT}/state"])
+        self.check(f"grep -rl --exclude-dir=gid_attrs ACTIVE {CLASS}", [f"{PORT}/state"])
+
+    def test_an_empty_gid_has_attributes_that_cannot_be_read(self):
+        self.check(f"ls {PORT}/gid_attrs/types | wc -l", ["32"])
+        result = launch([*RUN, "cat", f"{PORT}/gid_attrs/types/31"])
+        self.assertNotEqual(result.returncode, 0)
 
     def test_working_directory(self):
         self.check(f"cd {DEVICE}; cd ports; ls; cat 1/lid; env pwd -P", ["1", "0x1", PORT[:-2]])

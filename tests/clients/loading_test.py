@@ -7,9 +7,10 @@ TIERS = ("auto", "copy", "ring")
 
 class Loading(TestCase):
     def check_dlopen(self, library, symbol, version):
-        for name in (f"{library}.so", f"{library}.so.1"):
+        for name in (f"{library}.so", f"{library}.so.1", f"/usr/lib64/{library}.so.1"):
             with self.subTest(name):
-                text = self.output([*RUN, PROGRAMS / "load", name, symbol, version])
+                job = [*RUN, "env", "LD_LIBRARY_PATH=/usr/lib"]
+                text = self.output([*job, PROGRAMS / "load", name, symbol, version])
                 self.assertRegex(text, rf"^{LIBRARIES}/\S+ lists farwire0\n$")
 
     def test_dlopen_of_libibverbs(self):

@@ -8,7 +8,7 @@ from support import PATIENCE, TestCase
 # The programs' default ports.
 PINGPONG_PORT = PERFTEST_PORT = 18515
 RPING_PORT = UDADDY_PORT = 7174
-RDMA_SERVER_PORT = UCMATOSE_PORT = 7471
+RDMA_SERVER_PORT = RSTREAM_PORT = UCMATOSE_PORT = 7471
 
 
 class Pairs(TestCase):
@@ -68,6 +68,13 @@ class Pairs(TestCase):
         for text in ends:
             self.assertEqual(re.findall(r"ping data: rdma-ping-(\d): ", text), list("01234"))
             self.assertNotIn("mismatch", text)
+
+    def check_rstream(self, *options):
+        """Several rings' worth, in transfers that do not divide a ring."""
+        command = ["rstream", "-S", "50001", "-C", "4", "-I", "3", "-T", "v", *options]
+        client = [*command, "-s", self.server.ipv4]
+        for text in self.pair(command, self.rdma_listener(RSTREAM_PORT), client):
+            self.assertRegex(text, r"custom +48k +4 +3 ")
 
     def check_perftest(self, program, *options):
         command = [program, *options]

@@ -21,6 +21,11 @@ class CmPrograms:
     def test_rping_ipv6(self):
         self.check_rping(self.server.ipv6)
 
+    def test_rstream(self):
+        for waiting in ("blocking", "nonblocking", "async"):
+            with self.subTest(waiting):
+                self.check_rstream("-T", waiting)
+
     def test_rdma_server_and_client(self):
         server, client = self.pair(
             ["rdma_server"],

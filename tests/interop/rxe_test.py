@@ -23,6 +23,9 @@ class EveryProgram:
     def test_rping_ipv6(self):
         self.check_rping(self.server.ipv6, "-S", "2501")
 
+    def test_rstream(self):
+        self.check_rstream("-T", "blocking")
+
     def test_pingpong(self):
         for kind, size in (("rc", 4096), ("uc", 4096), ("ud", 1024)):
             with self.subTest(kind):

@@ -1,6 +1,7 @@
-set(entry_points ../interposing.cpp attributes.cpp directories.cpp files.cpp next.cpp stand_in.cpp
+set(entry_points ../interposing.cpp attributes.cpp directories.cpp files.cpp limits.cpp next.cpp stand_in.cpp
     working_directory.cpp)
-add_library(farwire_discovery SHARED ${entry_points} listing.cpp location.cpp tree.cpp)
+add_library(farwire_discovery SHARED ${entry_points} listing.cpp location.cpp netlink.cpp
+            port_counters.cpp tree.cpp)
 set_target_properties(farwire_discovery PROPERTIES OUTPUT_NAME farwire-discovery
                       LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 farwire_cold_code(farwire_discovery)

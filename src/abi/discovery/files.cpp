@@ -1,10 +1,12 @@
 // The calls that open a file.
 
 #include <array>
+#include <atomic>
 #include <cstdarg>
 
 #include "abi/discovery/next.hpp"
 #include "abi/discovery/route.hpp"
+#include "util/log.hpp"
 
 namespace farwire::discovery {
 namespace {
@@ -14,6 +16,18 @@ bool needs_mode(int flags) { return (flags & O_CREAT) != 0 || (flags & O_TMPFILE
 int flags_for(const char* mode) {
   const bool writes = mode[0] != 'r' || std::strchr(mode, '+') != nullptr;
   return (writes ? O_RDWR : O_RDONLY) | (std::strchr(mode, 'e') != nullptr ? O_CLOEXEC : 0);
+}
+
+// Only to a program that means to use it, as those that merely look do not open it for writing.
+void explain_missing_management(const char* path, int flags) {
+  constexpr std::string_view device = "/dev/infiniband/umad";
+  static constinit std::atomic<bool> is_explained{false};
+  if (path == nullptr || (flags & O_ACCMODE) == O_RDONLY ||
+      std::strncmp(path, device.data(), device.size()) != 0 || is_explained.exchange(true)) {
+    return;
+  }
+  warn_from_handler(
+      "this tool needs a subnet manager and its datagrams, which farwire does not have");
 }
 
 void close_keeping_errno(int fd) {
@@ -49,6 +63,7 @@ int discovery_open(const char* path, int flags, ...) {
   va_start(rest, flags);
   const mode_t mode = needs_mode(flags) ? va_arg(rest, mode_t) : 0;
   va_end(rest);
+  explain_missing_management(path, flags);
   return route(
       path, [&](const char* real) { return next::open(real, flags, mode); },
       [&](const Node& node) { return open_node(node, flags); });

@@ -1,5 +1,6 @@
 #include "abi/discovery/stand_in.hpp"
 
+#include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -8,6 +9,7 @@
 #include <cstring>
 
 #include "abi/discovery/next.hpp"
+#include "abi/discovery/port_counters.hpp"
 #include "abi/discovery/route.hpp"
 
 namespace farwire::discovery {
@@ -40,6 +42,13 @@ bool fill(int fd, const Node& node) {
          futimens(fd, times.data()) == 0;
 }
 
+int open_counter(const Node& node, int flags) try {
+  return open_node({node.path, node.mode, std::to_string(read_port_counter(node.path)) + "\n"},
+                   flags);
+} catch (const std::exception&) {
+  return refuse(ENOMEM);
+}
+
 }  // namespace
 
 int open_node(const Node& node, int flags) {
@@ -47,6 +56,8 @@ int open_node(const Node& node, int flags) {
   if ((flags & O_DIRECTORY) != 0 && !node.is_directory()) return refuse(ENOTDIR);
   if (S_ISCHR(node.mode)) return next::open("/dev/null", flags & ~O_CREAT);
   if ((flags & O_ACCMODE) != O_RDONLY) return refuse(node.is_directory() ? EISDIR : EACCES);
+  if (node.content == Node::Content::unreadable) return epoll_create1(flags & O_CLOEXEC);
+  if (node.content == Node::Content::counter) return open_counter(node, flags);
 
   const int fd = memfd_create("farwire-discovery",
                               MFD_ALLOW_SEALING | ((flags & O_CLOEXEC) != 0 ? MFD_CLOEXEC : 0));

@@ -2,9 +2,11 @@
 
 #include <fmt/format.h>
 #include <sys/sysmacros.h>
+#include <unistd.h>
 
 #include <algorithm>
 
+#include "abi/discovery/port_counters.hpp"
 #include "host/port_identity.hpp"
 
 namespace farwire::discovery {
@@ -42,24 +44,42 @@ void add_port(Tree& tree, const std::string& port, const PortIdentity& identity)
   tree.add_file(port + "/link_layer", identity.is_ethernet ? "Ethernet" : "InfiniBand");
   tree.add_file(port + "/lid", format("{:#x}", identity.lid));
   tree.add_file(port + "/sm_lid", format("{:#x}", identity.lid));
+  tree.add_file(port + "/sm_sl", "0");
+  tree.add_file(port + "/cap_mask", format("{:#010x}", identity.capabilities()));
+  add_port_counters(tree, port);
   tree.add_file(port + "/lid_mask_count", "0");
   tree.add_file(port + "/pkeys/0", format("{:#06x}", PortIdentity::pkey));
   for (size_t index = 0; index < PortIdentity::gid_table_length; ++index) {
     const auto* gid = identity.gid_at(index);
     tree.add_file(format("{}/gids/{}", port, index),
                   gid_text(gid != nullptr ? gid->ip : host::IpAddress{}));
-    if (gid == nullptr) continue;
+    const auto content = gid != nullptr ? Node::Content::fixed : Node::Content::unreadable;
     tree.add_file(format("{}/gid_attrs/types/{}", port, index),
-                  identity.gid_type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2" : "IB/RoCE v1");
-    tree.add_file(format("{}/gid_attrs/ndevs/{}", port, index), gid->interface_name);
+                  identity.gid_type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2" : "IB/RoCE v1", content);
+    tree.add_file(format("{}/gid_attrs/ndevs/{}", port, index),
+                  gid != nullptr ? gid->interface_name : "", content);
   }
+}
+
+// All of them, in the kernel's words of 32 bits.
+std::string mask_of_cores(long count) {
+  std::string text = format("{:x}", (uint64_t{2} << (count - 1) % 32) - 1);
+  for (long word = 0; word < (count - 1) / 32; ++word) text += ",ffffffff";
+  return text;
 }
 
 void add_adapter(Tree& tree, const std::string& adapter, const Settings& settings,
                  const PortIdentity& identity) {
   tree.add_file(adapter + "/vendor", format("{:#06x}", settings.vendor_id));
   tree.add_file(adapter + "/device", format("{:#06x}", settings.part_id));
+  tree.add_file(adapter + "/subsystem_vendor", format("{:#06x}", settings.vendor_id));
+  tree.add_file(adapter + "/subsystem_device", format("{:#06x}", settings.part_id));
+  tree.add_file(adapter + "/class", identity.is_ethernet ? "0x020000" : "0x020700");
+  tree.add_file(adapter + "/revision", "0x00");
   tree.add_file(adapter + "/numa_node", "-1");
+  static const long cores = std::max(sysconf(_SC_NPROCESSORS_CONF), 1L);
+  tree.add_file(adapter + "/local_cpulist", cores == 1 ? "0" : format("0-{}", cores - 1));
+  tree.add_file(adapter + "/local_cpus", mask_of_cores(cores));
   tree.add_directory(adapter + "/net/" + identity.interface_name);
   tree.add_directory(adapter + "/infiniband/" + identity.device_name);
   tree.add_directory(format("{}/infiniband_verbs/uverbs{}", adapter, identity.device_index));
@@ -73,6 +93,7 @@ void add_verbs_device(Tree& tree, const Settings& settings, const PortIdentity& 
   tree.add_file(device + "/sys_image_guid", guid_text(identity.guid));
   tree.add_file(device + "/node_desc", identity.device_name);
   tree.add_file(device + "/fw_ver", FARWIRE_VERSION);
+  tree.add_file(device + "/hw_rev", "0");
   tree.add_file(device + "/board_id", "farwire");
   tree.add_file(device + "/hca_type", "farwire");
   add_port(tree, device + "/ports/1", identity);
@@ -85,6 +106,11 @@ void add_verbs_device(Tree& tree, const Settings& settings, const PortIdentity& 
   tree.add_file(verbs + "/ibdev", identity.device_name);
   tree.add_file(verbs + "/dev", format("{}:{}", major(verbs_device), minor(verbs_device)));
   add_adapter(tree, verbs + "/device", settings, identity);
+
+  // Tools of subnet management then get as far as a device, which says why it is missing.
+  const std::string management = format("/sys/class/infiniband_mad/umad{}", index);
+  tree.add_file(management + "/ibdev", identity.device_name);
+  tree.add_file(management + "/port", "1");
 
   tree.add_device(format("/dev/infiniband/uverbs{}", index), verbs_device);
 }
@@ -121,6 +147,7 @@ Result<Tree> Tree::read() {
   Tree tree;
   for (const PortIdentity& port : *ports) add_verbs_device(tree, *settings, port);
   tree.add_file("/sys/class/infiniband_verbs/abi_version", "6");
+  tree.add_file("/sys/class/infiniband_mad/abi_version", "5");
   tree.add_device("/dev/infiniband/rdma_cm", cm_device);
   return tree;
 }
@@ -147,8 +174,8 @@ std::vector<const Node*> Tree::children_of(std::string_view path) const {
 
 void Tree::add_directory(const std::string& path) { add({path, S_IFDIR | 0555}); }
 
-void Tree::add_file(const std::string& path, std::string_view line) {
-  add({path, S_IFREG | 0444, format("{}\n", line)});
+void Tree::add_file(const std::string& path, std::string_view line, Node::Content content) {
+  add({path, S_IFREG | 0444, format("{}\n", line), 0, content});
 }
 
 void Tree::add_device(const std::string& path, dev_t device) {

@@ -14,8 +14,9 @@
 namespace farwire::discovery {
 
 // Everything at or under these paths is ours, and hides what the kernel has there.
-inline constexpr auto roots = std::to_array<std::string_view>(
-    {"/dev/infiniband", "/sys/class/infiniband", "/sys/class/infiniband_verbs"});
+inline constexpr auto roots =
+    std::to_array<std::string_view>({"/dev/infiniband", "/sys/class/infiniband",
+                                     "/sys/class/infiniband_mad", "/sys/class/infiniband_verbs"});
 
 // Names a node in every process, since it follows from the path alone. Never 0.
 enum class Inode : uint32_t {};
@@ -25,10 +26,17 @@ std::string_view parent_of(std::string_view path);
 std::string_view name_of(std::string_view path);
 
 struct Node {
+  enum class Content : uint8_t {
+    fixed,
+    counter,     // Its text is found when it is opened.
+    unreadable,  // As with Linux, it opens, and a read fails with EINVAL.
+  };
+
   std::string path;
   mode_t mode;
   std::string text;  // Of a regular file.
   dev_t device;      // Of a character device.
+  Content content = Content::fixed;
 
   bool is_directory() const { return S_ISDIR(mode); }
   struct stat status() const;
@@ -46,7 +54,8 @@ class Tree {
 
   // Each also adds the directories that lead to it.
   void add_directory(const std::string& path);
-  void add_file(const std::string& path, std::string_view line);
+  void add_file(const std::string& path, std::string_view line,
+                Node::Content content = Node::Content::fixed);
   void add_device(const std::string& path, dev_t device);
 
  private:

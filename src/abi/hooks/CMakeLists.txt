@@ -1,4 +1,7 @@
-add_library(farwire_hooks SHARED ../interposing.cpp descriptors.cpp exit.cpp memory.cpp)
+add_library(farwire_hooks SHARED ../interposing.cpp descriptors.cpp exit.cpp loading.cpp
+            memory.cpp)
+set_source_files_properties(loading.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-stack-protector"
+                            SKIP_UNITY_BUILD_INCLUSION ON)
 set_target_properties(farwire_hooks PROPERTIES OUTPUT_NAME farwire-hooks
                       LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_include_directories(farwire_hooks PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -1,7 +1,6 @@
 // The calls of librdmacm that lead to the engine, and those that need none.
 
 #include <netinet/in.h>
-#include <rdma/rsocket.h>
 
 #include <array>
 
@@ -27,14 +26,6 @@ const char* rdma_event_str(rdma_cm_event_type event) {
       "RDMA_CM_EVENT_MULTICAST_JOIN",  "RDMA_CM_EVENT_MULTICAST_ERROR",
       "RDMA_CM_EVENT_ADDR_CHANGE",     "RDMA_CM_EVENT_TIMEWAIT_EXIT"};
   return static_cast<size_t>(event) < names.size() ? names[event] : "UNKNOWN EVENT";
-}
-
-// With no rsockets, every descriptor is an ordinary one.
-int rpoll(pollfd* descriptors, nfds_t count, int timeout) {
-  return poll(descriptors, count, timeout);
-}
-int rselect(int count, fd_set* readable, fd_set* writable, fd_set* failed, timeval* timeout) {
-  return select(count, readable, writable, failed, timeout);
 }
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

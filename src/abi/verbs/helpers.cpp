@@ -42,6 +42,26 @@ int convert(int value, int Rate::*from, int Rate::*to, int otherwise) {
 
 extern "C" {
 
+const char* ibv_wr_opcode_str(ibv_wr_opcode opcode) {
+  static constexpr std::array texts{"rdma-write",
+                                    "rdma-write-with-imm",
+                                    "send",
+                                    "send-with-imm",
+                                    "rdma-read",
+                                    "atomic-cmp-and-swp",
+                                    "atomic-fetch-and-add",
+                                    "local-inv",
+                                    "bind-mw",
+                                    "send-with-inv",
+                                    "tso",
+                                    "driver1",
+                                    "unknown",
+                                    "unknown",
+                                    "flush",
+                                    "atomic-write"};
+  return text_of(opcode, texts);
+}
+
 const char* ibv_wc_status_str(ibv_wc_status status) {
   static constexpr std::array texts{"success",
                                     "local length error",

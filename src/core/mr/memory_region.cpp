@@ -19,10 +19,10 @@ Result<> check_request(uint64_t address, size_t size, uint64_t iova, unsigned ac
     return fail(EINVAL, "remote write or atomic access needs IBV_ACCESS_LOCAL_WRITE too");
   }
   const bool is_implicit = (access & IBV_ACCESS_ON_DEMAND) != 0 && address == 0 && size == SIZE_MAX;
-  if (size == 0 || (size > limits::region_bytes && !is_implicit)) {
-    return fail(EINVAL, "a region has 1 to {} bytes, not {}", limits::region_bytes, size);
+  if (size > limits::region_bytes && !is_implicit) {
+    return fail(EINVAL, "a region has at most {} bytes, not {}", limits::region_bytes, size);
   }
-  if (address + size < address || iova + (size - 1) < iova) {
+  if (address + size < address || (size != 0 && iova + (size - 1) < iova)) {
     return fail(EINVAL, "{} bytes wrap around the address space", size);
   }
   return {};

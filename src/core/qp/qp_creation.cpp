@@ -52,11 +52,13 @@ Result<> check_creation(const ProtectionDomain& domain, const ibv_qp_init_attr& 
 ibv_qp_cap grant(const Device& device, const ibv_qp_init_attr& initial) {
   // Adapters always have room for a little inline data, and programs come to rely on it.
   const uint32_t least_inline = device.settings().strict ? 0 : 64;
+  // With an SRQ those of the receives mean nothing, but must not come back smaller.
   const bool receives = initial.srq == nullptr;
   return {.max_send_wr = device.granted_depth(initial.cap.max_send_wr),
-          .max_recv_wr = receives ? device.granted_depth(initial.cap.max_recv_wr) : 0,
+          .max_recv_wr =
+              receives ? device.granted_depth(initial.cap.max_recv_wr) : initial.cap.max_recv_wr,
           .max_send_sge = std::max(initial.cap.max_send_sge, 1U),
-          .max_recv_sge = receives ? std::max(initial.cap.max_recv_sge, 1U) : 0,
+          .max_recv_sge = std::max(initial.cap.max_recv_sge, receives ? 1U : 0U),
           .max_inline_data = std::max(initial.cap.max_inline_data, least_inline)};
 }
 

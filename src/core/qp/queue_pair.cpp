@@ -28,7 +28,8 @@ QueuePair::QueuePair(ProtectionDomain& domain, const ibv_qp_init_attr& initial)
       sends_(*this, domain, initial, capacities_),
       receive_completions_(static_cast<CompletionQueue*>(initial.recv_cq)),
       shared_receives_(static_cast<SharedReceiveQueue*>(initial.srq)),
-      receives_(domain.allocator(), capacities_.max_recv_wr, capacities_.max_recv_sge),
+      receives_(domain.allocator(), initial.srq == nullptr ? capacities_.max_recv_wr : 0,
+                initial.srq == nullptr ? capacities_.max_recv_sge : 0),
       serial_(domain.device().next_qp_serial()) {}
 
 Result<QueuePair*> QueuePair::create(ProtectionDomain& domain, ibv_qp_init_attr& initial) {

@@ -135,6 +135,15 @@ RemoteAccess Responder::judge(Opcode opcode, uint32_t key, uint64_t iova, uint64
   });
 }
 
+// The receive of a Write with an immediate tells its owner why the QP is about to fail.
+void Responder::fail_receive_if_denied(uint32_t key, uint64_t iova, uint64_t length) {
+  if (qp_.is_reliable() &&
+      judge(Opcode::write, key, iova, length).verdict == Verdict::access_error &&
+      claim_receive(0) == Verdict::accepted) [[unlikely]] {
+    complete_in_error(IBV_WC_LOC_ACCESS_ERR);
+  }
+}
+
 // UC drops the message and carries on.
 [[gnu::cold, gnu::noinline]] Verdict Responder::refuse(Verdict verdict, std::string_view cause) {
   if (qp_.is_reliable() || !std::exchange(has_explained_drop_, true)) {

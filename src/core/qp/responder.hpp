@@ -124,6 +124,7 @@ class Responder {
   // One piece of a Write that has `length` bytes to go. An immediate claims its receive first.
   Verdict take_write(uint32_t key, uint64_t iova, uint64_t length, bool has_immediate,
                      std::span<const std::byte> payload) {
+    if (has_immediate) fail_receive_if_denied(key, iova, length);
     Reached target;
     Verdict verdict = reach(Opcode::write, key, iova, length, target);
     if (verdict == Verdict::accepted && has_immediate) verdict = claim_receive(0);
@@ -143,6 +144,7 @@ class Responder {
  private:
   std::optional<uint64_t> place_at_once(std::span<const std::byte> payload);
   void complete(uint64_t id, const Arrival& arrival);
+  void fail_receive_if_denied(uint32_t key, uint64_t iova, uint64_t length);
   Verdict refuse(Verdict verdict, std::string_view cause);
   Verdict refuse_access(Verdict verdict, Opcode opcode, uint32_t key, uint64_t iova,
                         uint64_t length);

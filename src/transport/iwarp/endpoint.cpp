@@ -11,6 +11,8 @@ namespace {
 // One stream's share before the locks are let go and the next has its turn.
 constexpr int calls_per_turn = 4;
 constexpr Duration complaint_delay = 2s;
+// After the first bytes, and then after each nudge, in reverse order.
+constexpr std::array<Duration, 3> nudge_delays{4s, 1s, 250ms};
 
 }  // namespace
 
@@ -20,7 +22,8 @@ Endpoint::Endpoint(core::QueuePair& qp, IwarpTransport& transport, std::shared_p
       stream_(std::move(stream)),
       session_(qp, stream_->agreement()),
       inbox_(transport.spare_buffers()),
-      timer_(qp.device().worker(), *this) {
+      timer_(qp.device().worker(), *this),
+      nudges_left_(stream_->agreement().is_initiator ? static_cast<int>(nudge_delays.size()) : 0) {
   stream_->attach(this);
 }
 
@@ -55,6 +58,9 @@ void Endpoint::pump() {
     session_.fill(outbox);
     if (outbox.size() == 0) break;
     stream_->send(outbox);
+    if (nudges_left_ != 0 && nudge_at_ == never) [[unlikely]] {
+      timer_.schedule(nudge_at_ = Clock::now() + nudge_delays[--nudges_left_]);
+    }
   }
   is_in_session_ = false;
   if (sender.is_held() && !qp().sends().empty() && !std::exchange(has_complained_, true)) {
@@ -75,6 +81,8 @@ bool Endpoint::on_readable() {
       return calls != 0;
     }
     inbox_.grow(size);
+    nudges_left_ = 0;
+    nudge_at_ = never;
     take_input();
     if (size < room.size() || (stream_->interest() & EPOLLIN) == 0 || !stream_->is_open()) break;
   }
@@ -133,7 +141,12 @@ void Endpoint::on_timer(Instant now) {
         qp().qp_num, stream_->peer().text());
   }
   if (now >= complains_at_) complains_at_ = never;
-  timer_.schedule(complains_at_);
+  if (now >= nudge_at_) {
+    nudge_at_ = never;
+    session_.sender().nudge();
+    pump();
+  }
+  timer_.schedule(std::min(complains_at_, nudge_at_));
   if (receive_wait_.is_waiting() && stream_->is_open()) take_input();
 }
 

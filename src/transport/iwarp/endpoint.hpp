@@ -47,6 +47,11 @@ class Endpoint final : public core::GatheringConnection {
   Instant last_look_{};
   Duration waited_for_receive_{};
 
+  // Linux's siw overlooks bytes that arrive just after its MPA reply, until more come. So an
+  // initiator that hears nothing sends a few empty Writes.
+  int nudges_left_;
+  Instant nudge_at_ = never;
+
   Instant complains_at_ = never;
   bool has_complained_ = false;
 };

@@ -126,6 +126,7 @@ Outcome Receiver::on_write(const DdpHeader& header, std::span<const std::byte> p
   if (verdict != Verdict::accepted) {
     return refuse_access(verdict, Opcode::write, header.stag, header.offset, payload.size());
   }
+  qp_.counters().count_served(host::Operation::write, payload.size());
   written_ += static_cast<uint32_t>(payload.size());
   if (!header.last) return {};
   last_write_ = std::exchange(written_, 0);

@@ -43,6 +43,11 @@ void Sender::fill(Outbox& outbox) {
   if (ready_to_send_) [[unlikely]] {
     frame_ready_message(outbox);
   }
+  if (wants_nudge_ && !is_in_request_ && !is_in_answer_ && outbox.has_room()) [[unlikely]] {
+    wants_nudge_ = false;
+    outbox.begin({Rdmap::write, true, true, nominal_stag}, 0);
+    outbox.end();
+  }
   while (!is_held_ && qp_.can_receive() && outbox.has_room()) {
     const bool has_answer = !is_in_request_ && !answers_.empty();
     if (!is_in_answer_ && (!has_answer || answered_last_) && may_frame_request()) {
@@ -274,6 +279,7 @@ void Sender::frame_answer(Outbox& outbox) {
       static_cast<uint32_t>(std::min<size_t>(rest.length, outbox.longest_payload(header)));
   header.last = size == rest.length;
 
+  qp_.counters().count_served(host::Operation::read, size);
   // The region may have been deregistered since the request came.
   outbox.begin(header, size);
   core::Responder& responder = qp_.responder();

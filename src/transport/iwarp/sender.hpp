@@ -37,6 +37,9 @@ class Sender {
   void release() { is_held_ = false; }
   bool is_held() const { return is_held_; }
 
+  // Has an empty Write follow the present message. A peer checks nothing in one.
+  void nudge() { wants_nudge_ = true; }
+
   // False if too many are waiting.
   bool owe(const Answer& answer);
   std::optional<wire::Fault> on_read_response(const wire::DdpHeader& header,
@@ -67,6 +70,7 @@ class Sender {
   std::optional<wire::Rdmap> ready_to_send_;
   bool awaits_ready_response_ = false;
   bool is_held_;
+  bool wants_nudge_ = false;
   uint8_t peer_depth_;
   std::array<uint32_t, wire::ddp_queue_count> sequences_{};  // The last that each queue has used.
 

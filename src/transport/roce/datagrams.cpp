@@ -4,58 +4,10 @@
 
 #include <algorithm>
 
+#include "core/qp/datagram_header.hpp"
 #include "wire/fields.hpp"
 
 namespace farwire::roce {
-namespace {
-
-using wire::At;
-using HeaderBytes = std::array<std::byte, sizeof(ibv_grh)>;
-
-constexpr size_t udp_header_size = 8;
-constexpr size_t ipv4_header_size = 20;
-
-// A GRH has the layout of an IPv6 header.
-HeaderBytes ipv6_header(const Received& received, bool is_ethernet) {
-  constexpr uint8_t next_header_is_bth = 0x1b;
-  HeaderBytes bytes{};
-  const wire::FieldWriter field(bytes);
-  field(At{0, 4}, 6);
-  field(At{0, 8, 4}, received.route.traffic_class);
-  field(At{4, 16}, received.size + (is_ethernet ? udp_header_size : 0));
-  field(At{6, 8}, is_ethernet ? uint8_t{IPPROTO_UDP} : next_header_is_bth);
-  field(At{7, 8}, received.route.hop_limit);
-  field(8, received.route.source.bytes);
-  field(24, received.route.destination.bytes);
-  return bytes;
-}
-
-// It fills the last 20 of the 40 bytes: annex A17.4.5.2 of the specification.
-HeaderBytes ipv4_header(const Received& received) {
-  HeaderBytes bytes{};
-  const auto header = std::span(bytes).last<ipv4_header_size>();
-  const wire::FieldWriter field(header);
-  field(At{0, 8}, 0x45);
-  field(At{1, 8}, received.route.traffic_class);
-  field(At{2, 16}, ipv4_header_size + udp_header_size + received.size);
-  field(At{4, 16}, received.identification);
-  field(At{6, 1, 1}, true);  // Don't fragment.
-  field(At{8, 8}, received.route.hop_limit);
-  field(At{9, 8}, IPPROTO_UDP);
-  std::memcpy(&header[12], &received.route.source.bytes[12], 4);
-  std::memcpy(&header[16], &received.route.destination.bytes[12], 4);
-
-  // Programs tell the two forms apart by this checksum.
-  uint32_t sum = 0;
-  for (size_t at = 0; at < header.size(); at += 2) {
-    sum += static_cast<uint32_t>(header[at]) << 8 | static_cast<uint32_t>(header[at + 1]);
-  }
-  while (sum > 0xffff) sum = (sum & 0xffff) + (sum >> 16);
-  field(At{10, 16}, ~sum);
-  return bytes;
-}
-
-}  // namespace
 
 // Linux sends IPv4 multicast from any interface, but IPv6 only by a route, which loopback lacks.
 Result<> check_group_route(const host::IpAddress& group, unsigned interface_index) {
@@ -101,13 +53,11 @@ void deliver_datagram(core::QueuePair& qp, const Received& received) {
   const auto identity = qp.device().port().identity();
   const host::PortIdentity& port = *identity;
   const wire::Headers& headers = received.packet.headers;
-  const bool shows_ipv4 = port.is_ethernet && received.route.source.is_ipv4();
-  const auto route = std::bit_cast<ibv_grh>(shows_ipv4 ? ipv4_header(received)
-                                                       : ipv6_header(received, port.is_ethernet));
-  // On Ethernet, adapters report the kind of header in place of the SL, and UCX relies on it.
-  constexpr uint8_t over_ipv6 = 1;
-  constexpr uint8_t over_ipv4 = 2;
-  const uint8_t kind = shows_ipv4 ? over_ipv4 : over_ipv6;
+  const Route& way = received.route;
+  const core::DatagramHeader seen =
+      core::datagram_header({way.source, way.destination, way.traffic_class, way.hop_limit,
+                             received.identification, received.size},
+                            port.is_ethernet);
   qp.responder().receive_datagram({.opcode = core::Opcode::send,
                                    .path = host::Path::roce,
                                    .solicited = headers.solicited,
@@ -115,8 +65,8 @@ void deliver_datagram(core::QueuePair& qp, const Received& received) {
                                    .immediate = headers.immediate,
                                    .source_qp = headers.source_qp,
                                    .source_lid = port.lid_of(received.route.source),
-                                   .service_level = port.is_ethernet ? kind : uint8_t{0}},
-                                  headers.queue_key, &route, received.packet.payload);
+                                   .service_level = seen.network_type},
+                                  headers.queue_key, &seen.bytes, received.packet.payload);
 }
 
 }  // namespace farwire::roce

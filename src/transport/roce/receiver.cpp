@@ -163,6 +163,7 @@ Verdict Receiver::place(Message& message, const wire::Packet& packet) {
                           : message.received >= message.length) {
     return Verdict::invalid_request;
   }
+  channel_.qp.counters().count_served(host::Operation::write, packet.payload.size());
   return responder.take_write(message.key, message.address + offset, message.length - offset,
                               packet.headers.has_immediate, packet.payload);
 }
@@ -267,6 +268,7 @@ bool Receiver::send_next(Answer& answer) {
     refuse(psn, verdict);
     return false;
   }
+  channel_.qp.counters().count_served(host::Operation::read, size);
   answer.psn = answer.psn + 1;
   answer.address_or_value += size;
   answer.remaining -= size;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/qp/datagram.hpp"
+#include "core/qp/datagram_header.hpp"
 #include "core/qp/queue_pair.hpp"
 #include "util/log.hpp"
 
@@ -84,6 +85,16 @@ void Datagrams::deliver(core::QueuePair& qp, const Header& header,
   const Lock lock(qp.lock());
   ibv_grh route;
   if (info.has_route_header != 0) route = load<ibv_grh>(body.data() + sizeof info);
+  auto service_level = static_cast<uint8_t>(info.service_level);
+  if (info.has_route_header != 0 && device_.port().identity()->is_ethernet) {
+    const auto traffic_class = static_cast<uint8_t>(be32toh(route.version_tclass_flow) >> 20);
+    const core::DatagramHeader seen = core::datagram_header(
+        {std::bit_cast<host::IpAddress>(route.sgid), std::bit_cast<host::IpAddress>(route.dgid),
+         traffic_class, route.hop_limit, 0, be16toh(route.paylen)},
+        true);
+    route = seen.bytes;
+    service_level = seen.network_type;
+  }
   qp.responder().receive_datagram({.opcode = core::Opcode::send,
                                    .path = host::Path::ring,
                                    .solicited = header.flags.solicited,
@@ -91,7 +102,7 @@ void Datagrams::deliver(core::QueuePair& qp, const Header& header,
                                    .immediate = header.immediate,
                                    .source_qp = header.from_qp,
                                    .source_lid = device_.port().lid(),
-                                   .service_level = static_cast<uint8_t>(info.service_level)},
+                                   .service_level = service_level},
                                   info.queue_key, info.has_route_header != 0 ? &route : nullptr,
                                   body.subspan(preamble));
 }

@@ -1,0 +1,66 @@
+// Under --memlock, the limit on locked memory is the one that the user has named.
+
+#include <sys/resource.h>
+
+#include <atomic>
+#include <optional>
+
+#include "abi/discovery/next.hpp"
+#include "abi/discovery/route.hpp"
+#include "settings/settings.hpp"
+
+namespace farwire::discovery {
+namespace {
+
+// Once the program has set them.
+constinit std::atomic<bool> is_changed{false};
+constinit std::atomic<rlim_t> soft_limit{0}, hard_limit{0};
+
+std::optional<rlimit> pretended_limit() noexcept try {
+  if (is_changed) return rlimit{soft_limit, hard_limit};
+  const auto settings = Settings::from_environment();
+  if (!settings || !settings->memlock) return std::nullopt;
+  return rlimit{*settings->memlock, *settings->memlock};
+} catch (const std::bad_alloc&) {
+  return std::nullopt;
+}
+
+}  // namespace
+
+extern "C" {
+
+int discovery_prlimit(pid_t pid, __rlimit_resource resource, const rlimit* wanted, rlimit* before) {
+  const bool is_ours = resource == RLIMIT_MEMLOCK && (pid == 0 || pid == getpid());
+  const auto limit = is_ours ? pretended_limit() : std::nullopt;
+  if (!limit) return next::prlimit(pid, resource, wanted, before);
+  if (wanted != nullptr) {
+    if (wanted->rlim_cur > wanted->rlim_max) return refuse(EINVAL);
+    if (wanted->rlim_max > limit->rlim_max) return refuse(EPERM);
+    soft_limit = wanted->rlim_cur;
+    hard_limit = wanted->rlim_max;
+    is_changed = true;
+  }
+  if (before != nullptr) *before = *limit;
+  return 0;
+}
+
+int discovery_getrlimit(__rlimit_resource resource, rlimit* limit) {
+  return resource == RLIMIT_MEMLOCK ? discovery_prlimit(0, resource, nullptr, limit)
+                                    : next::getrlimit(resource, limit);
+}
+
+int discovery_setrlimit(__rlimit_resource resource, const rlimit* limit) {
+  return resource == RLIMIT_MEMLOCK ? discovery_prlimit(0, resource, limit, nullptr)
+                                    : next::setrlimit(resource, limit);
+}
+
+}  // extern "C"
+
+FARWIRE_EXPORT(prlimit, prlimit);
+FARWIRE_EXPORT(prlimit, prlimit64);
+FARWIRE_EXPORT(getrlimit, getrlimit);
+FARWIRE_EXPORT(getrlimit, getrlimit64);
+FARWIRE_EXPORT(setrlimit, setrlimit);
+FARWIRE_EXPORT(setrlimit, setrlimit64);
+
+}  // namespace farwire::discovery
