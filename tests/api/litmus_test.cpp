@@ -277,6 +277,7 @@ TEST(Litmus, AStoppedMemberBlocksNoWriterAndCatchesUp) {
       EXPECT_FAILS(peer_lost, lock.unlock(), "while it held the lock");
       EXPECT_EQ(read_whole(memory, area), 200U);
       memory.write(0, record_of(5));
+      await_members(memory, count);  // A flush speaks only for those that it has met again.
     } else if (id == 1) {
       // Several times the backlog.
       for (uint64_t number = 1; number <= 200; ++number) memory.write(area, record_of(number));
