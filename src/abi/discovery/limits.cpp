@@ -1,6 +1,7 @@
 // Under --memlock, the limit on locked memory is the one that the user has named.
 
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 #include <atomic>
 #include <optional>
@@ -25,14 +26,19 @@ std::optional<rlimit> pretended_limit() noexcept try {
   return std::nullopt;
 }
 
+// Not through the next definition, since a sanitizer asks before its runtime is ready.
+int ask_kernel(pid_t pid, int resource, const rlimit* wanted, rlimit* before) {
+  return static_cast<int>(syscall(SYS_prlimit64, pid, resource, wanted, before));
+}
+
 }  // namespace
 
 extern "C" {
 
 int discovery_prlimit(pid_t pid, __rlimit_resource resource, const rlimit* wanted, rlimit* before) {
-  const bool is_ours = resource == RLIMIT_MEMLOCK && (pid == 0 || pid == getpid());
-  const auto limit = is_ours ? pretended_limit() : std::nullopt;
-  if (!limit) return next::prlimit(pid, resource, wanted, before);
+  if (resource != RLIMIT_MEMLOCK) return ask_kernel(pid, resource, wanted, before);
+  const auto limit = pid == 0 || pid == getpid() ? pretended_limit() : std::nullopt;
+  if (!limit) return ask_kernel(pid, resource, wanted, before);
   if (wanted != nullptr) {
     if (wanted->rlim_cur > wanted->rlim_max) return refuse(EINVAL);
     if (wanted->rlim_max > limit->rlim_max) return refuse(EPERM);
@@ -45,13 +51,11 @@ int discovery_prlimit(pid_t pid, __rlimit_resource resource, const rlimit* wante
 }
 
 int discovery_getrlimit(__rlimit_resource resource, rlimit* limit) {
-  return resource == RLIMIT_MEMLOCK ? discovery_prlimit(0, resource, nullptr, limit)
-                                    : next::getrlimit(resource, limit);
+  return discovery_prlimit(0, resource, nullptr, limit);
 }
 
 int discovery_setrlimit(__rlimit_resource resource, const rlimit* limit) {
-  return resource == RLIMIT_MEMLOCK ? discovery_prlimit(0, resource, limit, nullptr)
-                                    : next::setrlimit(resource, limit);
+  return discovery_prlimit(0, resource, limit, nullptr);
 }
 
 }  // extern "C"

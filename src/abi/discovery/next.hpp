@@ -3,7 +3,6 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <glob.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -19,8 +18,7 @@
   X(access) X(chdir) X(closedir) X(dirfd) X(euidaccess) X(faccessat) X(fchdir) X(fdopendir) \
   X(fopen) X(freopen) X(getcwd) X(getxattr) X(glob, "GLIBC_2.27") X(lgetxattr) X(listxattr) \
   X(llistxattr) X(open) X(openat) X(opendir) X(readdir) X(readdir_r) X(readlink) X(readlinkat) \
-  X(realpath, "GLIBC_2.3") X(rewinddir) X(scandir) X(seekdir) X(statx) X(telldir) \
-  X(getrlimit) X(prlimit) X(setrlimit)
+  X(realpath, "GLIBC_2.3") X(rewinddir) X(scandir) X(seekdir) X(statx) X(telldir)
 // With the names that these had before glibc 2.33.
 #define FARWIRE_NEXT_STATS(X) \
   X(stat, __xstat) X(lstat, __lxstat) X(fstat, __fxstat) X(fstatat, __fxstatat)
