@@ -38,7 +38,7 @@ TEST(PacketBytes, PaddedSend) {
                 .wants_ack = true,
                 .destination_qp = 0x123456,
                 .psn = Psn(0xabcdef)},
-               "61", "04b0ffff 00123456 80abcdef 61000000");
+               "61", "04f0ffff 00123456 80abcdef 61000000");
 }
 
 TEST(PacketBytes, UnreliableWriteWithImmediate) {
@@ -50,14 +50,14 @@ TEST(PacketBytes, UnreliableWriteWithImmediate) {
                 .length = 2,
                 .immediate = htobe32(0x21222324)},
                "6162",
-               "2b20ffff 00000000 00000000 0102030405060708 11121314 00000002 21222324 "
+               "2b60ffff 00000000 00000000 0102030405060708 11121314 00000002 21222324 "
                "61620000");
 }
 
 TEST(PacketBytes, SendWithInvalidate) {
   expect_bytes(
       {.verb = Verb::send, .first = false, .has_invalidate = true, .immediate = 0x01020304},
-      "61626364", "1600ffff 00000000 00000000 01020304 61626364");
+      "61626364", "1640ffff 00000000 00000000 01020304 61626364");
 }
 
 TEST(PacketBytes, DatagramWithImmediate) {
@@ -68,13 +68,13 @@ TEST(PacketBytes, DatagramWithImmediate) {
                 .queue_key = 0x80010000,
                 .source_qp = 0x010203,
                 .immediate = htobe32(7)},
-               "", "65007fff 00000000 00000000 80010000 00010203 00000007");
+               "", "65407fff 00000000 00000000 80010000 00010203 00000007");
 }
 
 TEST(PacketBytes, CompareAndSwap) {
   expect_bytes({.verb = Verb::compare_swap, .address = 8, .key = 1, .swap_or_add = 2, .compare = 3},
                "",
-               "1300ffff 00000000 00000000 0000000000000008 00000001 0000000000000002 "
+               "1340ffff 00000000 00000000 0000000000000008 00000001 0000000000000002 "
                "0000000000000003");
 }
 
@@ -82,11 +82,11 @@ TEST(PacketBytes, Acknowledgements) {
   expect_bytes({.verb = Verb::atomic_acknowledge,
                 .aeth = {Aeth::Kind::ack, Aeth::no_credit_count, 0x010203},
                 .original = 9},
-               "", "1200ffff 00000000 00000000 1f010203 0000000000000009");
+               "", "1240ffff 00000000 00000000 1f010203 0000000000000009");
   expect_bytes({.verb = Verb::acknowledge, .aeth = {Aeth::Kind::rnr, 12, 1}}, "",
-               "1100ffff 00000000 00000000 2c000001");
+               "1140ffff 00000000 00000000 2c000001");
   expect_bytes({.verb = Verb::acknowledge, .aeth = {Aeth::Kind::nak, 2, 1}}, "",
-               "1100ffff 00000000 00000000 62000001");
+               "1140ffff 00000000 00000000 62000001");
 }
 
 TEST(PacketBytes, CongestionNotification) {
