@@ -24,9 +24,7 @@ AddressRange pages_at(const void* address, size_t size) {
 }
 
 // The kernel gives out only free addresses, so a region that lies there lost its pages unseen.
-void note_new_pages(AddressRange pages) {
-  MappingChange(pages).lose("unmapped, and something else is mapped there now");
-}
+void note_new_pages(AddressRange pages) { MappingChange(pages).lose(lost_unseen); }
 
 void* watched_mmap(void* address, size_t size, int protection, int flags, int fd, off_t offset) {
   const AddressRange replaced = (flags & MAP_FIXED) != 0 ? pages_at(address, size) : AddressRange{};

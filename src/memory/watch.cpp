@@ -150,6 +150,8 @@ void WatchedRegion::lose(AddressRange pages, const char* cause) {
   if (Hole* added = distance(*nearest) != 0 ? watch.take_hole() : nullptr) {
     *added = {lost, cause, std::exchange(holes_.next, added)};
   } else {
+    // Another thread can map the address again before the call that freed it has said so.
+    if (nearest->cause == lost_unseen) nearest->cause = cause;
     nearest->range = {std::min(nearest->range.begin, lost.begin),
                       std::max(nearest->range.end, lost.end)};
   }

@@ -25,6 +25,9 @@ struct Hole {
   Hole* next = nullptr;
 };
 
+// The cause where only a later mapping shows the loss.
+inline constexpr char lost_unseen[] = "unmapped, and its address used again,";
+
 // A region, for as long as its memory is watched. It keeps the record's condition current.
 class WatchedRegion : IntervalTree::Node {
  public:

@@ -125,7 +125,7 @@ TEST_F(StoppedOwner, HoldsUpNothingFromTheMiddleOfALongCopy) {
       }
     });
     const End a(owner.link());
-    a.qp.complete(Wr::write({a.buffer.sge(0, 8)}, a.remote));  // First contact needs the owner.
+    a.make_contact();
     for (int round = 0; round < 20; ++round) {
       {
         const Thread stopper([&] { owner.stop(); });

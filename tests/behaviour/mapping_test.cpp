@@ -196,6 +196,7 @@ Side is_refused(const Access& access, size_t size) {
 }
 
 void offer_until(const End& b, Bytes bytes, const std::function<void()>& change) {
+  b.make_contact();  // Or farwire might map something of its own where pages have gone.
   const Region region(b.pd.get(), bytes);
   b.qp.post_receive({region.sge()});
   b.link.tell(region.remote());
@@ -244,6 +245,8 @@ TEST_P(MappingLoss, FailsTheOwnersRequestsAndSparesTheNewPages) {
     SCOPED_TRACE(access.name);
     connected(
         [&](End& a) {
+          a.make_contact();
+          a.sync();
           const Errors errors;
           const Doomed doomed = GetParam().prepare();
           const Region region(a.pd.get(), doomed.bytes);
@@ -254,6 +257,8 @@ TEST_P(MappingLoss, FailsTheOwnersRequestsAndSparesTheNewPages) {
           a.sync();
         },
         [](End& b) {
+          b.make_contact();
+          b.sync();
           b.sync();
           EXPECT_TRUE(is_zero(b.buffer.bytes()));
         });
@@ -415,6 +420,9 @@ TEST_F(Mapping, ReregisteringDoesNotTakeInNewPagesUnasked) {
 }
 
 TEST_F(Mapping, ChangesAreSeenInTheChildOfAProgramThatHasClosedTheDevice) {
+  SKIP_IF(
+      thread_sanitizer && shm_tier() == "map",
+      "farwire's thread stays for the moved pages, and ThreadSanitizer bars threads after that");
   run([] {
     Node().buffer.deregister();
     connected(is_refused(accesses[0], page), [](End& b) {

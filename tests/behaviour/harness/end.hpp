@@ -21,6 +21,9 @@ struct End : Node {
   ibv_wc completion(Here here = Here()) const { return next_completion(cq.get(), here); }
   ibv_wc success(Here here = Here()) const { return next_success(cq.get(), here); }
   bool cq_stays_empty() const;
+  // Until its first request, a QP may still be meeting its peer. On shared memory that needs the
+  // peer to run, and has both processes map memory.
+  void make_contact() const { qp.complete(Wr::write({}, remote)); }
 
   Link link;
   Qp qp;
