@@ -33,7 +33,7 @@ using Ports = Result<std::vector<host::PortIdentity>>;
 Finding device(const Settings& settings, const host::PortIdentity& port) {
   const std::string fact =
       format("{} on {}, LID {}, GID {}; {}, MTU {}; wire {}, tier {}", port.device_name,
-             port.interface_name, port.lid, port.gids[1].ip.text(),
+             port.interface_name, port.shown_lid(), port.gids[1].ip.text(),
              port.is_ethernet ? "Ethernet" : "InfiniBand", port.mtu, name_of(settings.wire),
              name_of(settings.shm_tier));
   if (port.is_up) return {Verdict::ok, fact};

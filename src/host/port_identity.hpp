@@ -64,6 +64,8 @@ struct PortIdentity {
   const Gid* gid_at(size_t index) const {
     return index < gids.size() && !gids[index].is_empty() ? &gids[index] : nullptr;
   }
+  // Programs such as TensorPipe take LID 0 as the sign that they need a GRH.
+  uint16_t shown_lid() const { return is_ethernet ? 0 : lid; }
   // As in ibv_port_attr::port_cap_flags.
   uint32_t capabilities() const {
     return IBV_PORT_CM_SUP | (is_ethernet ? IBV_PORT_IP_BASED_GIDS : 0);

@@ -53,8 +53,16 @@ TEST(Device, PortIsActiveAndAddressable) {
     EXPECT_LE(port.active_mtu, port.max_mtu);
     EXPECT_NE(port.active_width, 0);
     EXPECT_NE(port.active_speed, 0);
-    EXPECT_TRUE(port.lid != 0 || !on_farwire());
+    EXPECT_EQ(port.lid == 0, port.link_layer == IBV_LINK_LAYER_ETHERNET);
   });
+}
+
+TEST(Device, OpcodesHaveNames) {
+  FARWIRE_ONLY("Debian 12's library lacks the call");
+  const auto name_of =
+      reinterpret_cast<const char* (*)(int)>(check(dlsym(RTLD_DEFAULT, "ibv_wr_opcode_str")));
+  EXPECT_STREQ(name_of(IBV_WR_RDMA_WRITE), "rdma-write");
+  EXPECT_STREQ(name_of(-1), "unknown");
 }
 
 TEST(Device, OtherPortsAndIndexesAreRefused) {

@@ -114,7 +114,7 @@ TEST_F(Ud, DataFollowsRoomForTheGrhUpToTheMtu) {
           const auto received = b.success();
           EXPECT_EQ(received.byte_len, grh_size + size);
           EXPECT_EQ(received.src_qp, b.peer.number);
-          EXPECT_EQ(received.slid, b.peer.port.lid);
+          EXPECT_TRUE(b.peer.port.needs_grh || received.slid == b.peer.port.lid) << received.slid;
           EXPECT_EQ((received.wc_flags & IBV_WC_GRH) != 0, b.peer.port.needs_grh || on_roce());
           EXPECT_EQ(ntohl(received.imm_data), size);
           EXPECT_TRUE(holds(b.buffer.bytes(page, size), size));

@@ -125,7 +125,8 @@ class Contents(TestCase):
             with self.subTest(options):
                 run = [FARWIRE, "run", *options]
                 files = [f"{PORT}/{name}" for name in ("link_layer", "gid_attrs/types/1", "lid")]
-                self.assertEqual(self.output([*run, "cat", *files]), f"{layer}\n{gid_type}\n0x1\n")
+                lid = "0x0" if layer == "Ethernet" else "0x1"
+                self.assertEqual(self.output([*run, "cat", *files]), f"{layer}\n{gid_type}\n{lid}\n")
                 verbs = self.output([*run, "ibv_devinfo", "-v"])
                 self.assertRegex(verbs, rf"(?s)active_mtu:\s+{mtu} .*link_layer:\s+{layer}\n")
                 self.assertEqual("RoCE v2" in verbs, gid_type == "RoCE v2")

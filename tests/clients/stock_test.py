@@ -65,7 +65,7 @@ class EveryProgram(CmPrograms):
         text = self.output(self.client.command(["ibv_devinfo"]))
         self.assertRegex(text, r"hca_id:\s+farwire0\n")
         self.assertRegex(text, r"state:\s+PORT_ACTIVE")
-        self.assertRegex(text, r"port_lid:\s+1\n")
+        self.assertRegex(text, rf"port_lid:\s+{int(self.link_layer == 'InfiniBand')}\n")
         self.assertRegex(text, rf"link_layer:\s+{self.link_layer}")
 
     def test_ibv_devinfo_lists_the_gids(self):

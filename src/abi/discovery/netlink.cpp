@@ -95,8 +95,8 @@ void describe_device(Answer& answer, const PortIdentity& port, bool is_iwarp) {
 void describe_port(Answer& answer, const PortIdentity& port) {
   constexpr uint8_t link_up = 5, polling = 2;
   if (!port.is_ethernet) {
-    answer.add(RDMA_NLDEV_ATTR_LID, uint32_t{port.lid});
-    answer.add(RDMA_NLDEV_ATTR_SM_LID, uint32_t{port.lid});
+    answer.add(RDMA_NLDEV_ATTR_LID, uint32_t{port.shown_lid()});
+    answer.add(RDMA_NLDEV_ATTR_SM_LID, uint32_t{port.shown_lid()});
     answer.add(RDMA_NLDEV_ATTR_LMC, uint8_t{0});
   }
   answer.add(RDMA_NLDEV_ATTR_PORT_STATE,

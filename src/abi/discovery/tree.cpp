@@ -42,8 +42,8 @@ void add_port(Tree& tree, const std::string& port, const PortIdentity& identity)
   tree.add_file(port + "/state", identity.is_up ? "4: ACTIVE" : "1: DOWN");
   tree.add_file(port + "/phys_state", identity.is_up ? "5: LinkUp" : "2: Polling");
   tree.add_file(port + "/link_layer", identity.is_ethernet ? "Ethernet" : "InfiniBand");
-  tree.add_file(port + "/lid", format("{:#x}", identity.lid));
-  tree.add_file(port + "/sm_lid", format("{:#x}", identity.lid));
+  tree.add_file(port + "/lid", format("{:#x}", identity.shown_lid()));
+  tree.add_file(port + "/sm_lid", format("{:#x}", identity.shown_lid()));
   tree.add_file(port + "/sm_sl", "0");
   tree.add_file(port + "/cap_mask", format("{:#010x}", identity.capabilities()));
   add_port_counters(tree, port);

@@ -88,6 +88,7 @@ Result<ibv_port_attr> port_attributes(const Device& device, uint32_t port) {
   constexpr uint8_t link_up = 5;
   if (!device.is_inherited()) device.network().refresh();
   const Port& link = device.port();
+  const uint16_t lid = link.identity()->shown_lid();
   ibv_port_attr attributes{
       .state = link.is_up() ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
       .max_mtu = IBV_MTU_4096,
@@ -96,8 +97,8 @@ Result<ibv_port_attr> port_attributes(const Device& device, uint32_t port) {
       .port_cap_flags = IBV_PORT_CM_SUP,
       .max_msg_sz = limits::message_bytes,
       .pkey_tbl_len = 1,
-      .lid = link.lid(),
-      .sm_lid = link.lid(),
+      .lid = lid,
+      .sm_lid = lid,
       .max_vl_num = 1,
       .active_width = PortIdentity::width_code,
       .active_speed = PortIdentity::speed_code,
