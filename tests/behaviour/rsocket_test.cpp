@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <netinet/tcp.h>
 #include <rdma/rsocket.h>
 #include <sys/epoll.h>
 
@@ -169,6 +170,31 @@ TEST_F(Rsocket, AReadKeepsItsTimeout) {
         link.sync();
       },
       [](int, const Link& link) { link.sync(); });
+}
+
+TEST_F(Rsocket, AnAcceptedOneIsWhatLibrspreloadAndIperfExpect) {
+  run(
+      [](const Link& link) {
+        const int fd = connect_to(link.hear<Address>());
+        link.sync();
+        link.sync();
+        check(rclose(fd));
+      },
+      [](const Link& link) {
+        const int listener = listen_for(link);
+        link.sync();
+        const int stand_in = open("/dev/null", O_RDONLY | O_CLOEXEC);
+        const int fd = raccept(listener, nullptr, nullptr);
+        EXPECT_GT(fd, stand_in);
+        pollfd polled{fd, POLLOUT};
+        EXPECT_EQ(rpoll(&polled, 1, patience / 1ms), 1);
+        tcp_info info{};
+        socklen_t size = sizeof info;
+        check(rgetsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size));
+        EXPECT_EQ(info.tcpi_state, TCP_ESTABLISHED);
+        link.sync();
+        check(rclose(fd) | rclose(listener) | close(stand_in));
+      });
 }
 
 TEST_F(Rsocket, NobodyListening) {

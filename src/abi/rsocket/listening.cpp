@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <sys/eventfd.h>
 
 #include <algorithm>
@@ -121,8 +122,13 @@ int Socket::accept(std::shared_ptr<Socket>& accepted) {
   }
   if (state_ != State::listening) return EINVAL;
   const NoCancellation no_cancellation;
+  // librspreload's select() marks the wrong descriptor unless ours is above the one that it has
+  // just opened for the program.
+  Descriptor later(fcntl(accepted_.front()->descriptor(), F_DUPFD_CLOEXEC, 0));
+  if (!later) return errno;
   if (accepted_.size() >= backlog_) eventfd_write(acceptor_alarm_.get(), 1);
   accepted = std::move(accepted_.front());
+  accepted->later_descriptor_ = std::move(later);
   accepted_.pop_front();
   return 0;
 }

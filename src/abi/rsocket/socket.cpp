@@ -2,6 +2,7 @@
 #include "abi/rsocket/socket.hpp"
 
 #include <fcntl.h>
+#include <netinet/tcp.h>
 
 #include "util/cancellation.hpp"
 
@@ -334,6 +335,13 @@ int Socket::get_option(int level, int name, void* value, socklen_t* size) {
   if (level == SOL_SOCKET && name == SO_ERROR) {
     advance();
     return give(std::exchange(error_, 0));
+  }
+  if (level == IPPROTO_TCP && name == TCP_INFO && size != nullptr) {
+    tcp_info info{};  // The rest is about TCP's own segments and timers.
+    info.tcpi_state = state_ == State::open        ? TCP_ESTABLISHED
+                      : state_ == State::listening ? TCP_LISTEN
+                                                   : TCP_CLOSE;
+    return copy_out(&info, sizeof info, value, size, std::min<socklen_t>(sizeof info, *size));
   }
   return options_.get(level, name, value, size);
 }

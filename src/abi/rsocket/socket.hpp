@@ -21,7 +21,7 @@ class Socket {
   Socket(const Socket&) = delete;
   Socket& operator=(const Socket&) = delete;
 
-  int descriptor() const { return channel_->fd; }
+  int descriptor() const { return later_descriptor_ ? later_descriptor_.get() : channel_->fd; }
   std::atomic<bool> is_nonblocking{false};
 
   // socket.cpp
@@ -89,6 +89,7 @@ class Socket {
 
   std::mutex lock_;
   rdma_event_channel* channel_;
+  Descriptor later_descriptor_;  // Of the same channel, from the time of raccept.
   rdma_cm_id* id_ = nullptr;
   int family_;
   Options options_;

@@ -61,9 +61,10 @@ void TcpSocket::set(int level, int name, int value) const {
 }
 
 Result<TcpSocket> TcpSocket::try_bind(const SocketAddress& address, bool ipv6_only, bool reuse) {
-  auto made =
-      Descriptor::from(socket(address.family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
-                       "cannot create a TCP socket");
+  // Not socket(), with which librspreload would give us an rsocket.
+  const long fd =
+      syscall(SYS_socket, address.family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+  auto made = Descriptor::from(static_cast<int>(fd), "cannot create a TCP socket");
   if (!made) return pass_on(made);
   TcpSocket bound(host::out_of_the_way(std::move(*made)));
   if (address.family == AF_INET6) bound.set(SOL_IPV6, IPV6_V6ONLY, ipv6_only ? 1 : 0);
