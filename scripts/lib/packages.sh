@@ -10,6 +10,8 @@ client_packages=(ibverbs-utils rdmacm-utils perftest iproute2 util-linux mount)
 middleware_packages=(pkgconf python3-pyverbs ucx-utils libucx-dev libfabric-bin openmpi-bin
   libopenmpi-dev mpich libmpich-dev libarmci-mpi-dev dapl2-utils qperf fio librpma-dev libgloo-dev
   infiniband-diags)
+# The large programs of the long tests.
+large_packages=(ceph-mon ceph-osd ceph-common qemu-system-x86 python3-torch iperf3)
 # What configuring and running the tests takes besides.
 test_packages=(libgtest-dev libgmock-dev librapidcheck-dev libbenchmark-dev python3 binutils
   libjemalloc2 nftables socat tshark)

@@ -12,7 +12,6 @@ fixed_addresses=(setarch --addr-no-randomize)
 "${fixed_addresses[@]}" true 2>/dev/null || fixed_addresses=()
 
 # need_all_that_tests_run [PACKAGE...]
-# shellcheck disable=SC2120
 need_all_that_tests_run() {
   need_packages "${build_packages[@]}" "${client_packages[@]}" "${test_packages[@]}" \
     "${middleware_packages[@]}" "${storage_packages[@]}" "$@"

@@ -157,3 +157,16 @@ def routed(test, addresses, options=()):
             )
         hosts.append(host)
     return *hosts, router
+
+
+def switched(test, count, options=()):
+    """Any number of hosts on one subnet."""
+    switch = Namespace(test)
+    if launch([*switch.enter, *"ip link add name switch up type bridge".split()]).returncode != 0:
+        raise unittest.SkipTest("this kernel has no bridges")
+    hosts = [Namespace(test, f"192.0.2.{n + 1}", None, options) for n in range(count)]
+    for number, host in enumerate(hosts):
+        cable(switch, f"port{number}", host, "eth0")
+        switch.ip(f"link set dev port{number} master switch")
+        host.ip("address flush dev eth0", f"address add {host.ipv4}/24 dev eth0")
+    return hosts

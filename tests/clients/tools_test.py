@@ -1,8 +1,10 @@
 """The tools with which people look for RDMA and watch it, unmodified."""
 
 import json
+import os
 import re
 import shutil
+import stat
 import sys
 import unittest
 
@@ -73,6 +75,21 @@ class Launcher(TestCase):
         result = launch([*RUN, "/sbin/ldconfig", "--version"])
         self.assertEqual(result.returncode, 0)
         self.assertIn("statically linked", result.stderr)
+
+    def test_so_does_a_set_user_id_command(self):
+        status = os.stat("/bin/mount")
+        if not status.st_mode & stat.S_ISUID or status.st_uid == os.getuid():
+            self.skipTest("mount is not set-user-ID for this user")
+        result = launch([*RUN, "/bin/mount", "--version"])
+        self.assertEqual(result.returncode, 0)
+        self.assertIn("set-user-ID", result.stderr)
+
+    def test_strict_applies_memlock(self):
+        for limit, is_enough in (("4K", False), ("unlimited", True)):
+            with self.subTest(limit):
+                result = launch([FARWIRE, "run", "--strict", "--memlock", limit, PROGRAMS / "transfer"])
+                self.assertEqual(result.returncode == 0, is_enough, result.stderr)
+                self.assertEqual("RLIMIT_MEMLOCK is 4096" in result.stderr, not is_enough)
 
     def test_dlopen_still_follows_its_callers_run_path(self):
         self.assertEqual(self.output([*RUN, PROGRAMS / "load-plug-in"]), "")
