@@ -7,7 +7,7 @@ project(farwire-examples LANGUAGES C CXX)
 find_package(farwire REQUIRED)
 
 foreach(source remote_write.cpp key_value.cpp halo.cpp conjugate_gradient.cpp transpose.cpp
-               tour.cpp telemetry.c)
+               replicated_store.cpp tour.cpp telemetry.c)
   cmake_path(GET source STEM name)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE farwire::farwire)
@@ -31,6 +31,18 @@ example_test(tour "all as expected" ./tour)
 set(members "127.0.0.1:7473 127.0.0.1:7474")
 example_test(telemetry "frame 200: altitude 1000 m"
              "./telemetry 1 ${members} & ./telemetry 0 ${members} && wait $!")
+
+# A network that fails on demand, on each wire. The test must find the bug, and nothing without it.
+set(port 7480)
+foreach(wire shm roce iwarp)
+  set(test "FARWIRE_WIRE=${wire} ${CMAKE_CURRENT_SOURCE_DIR}/replicated_store_test.sh \
+            $<TARGET_FILE:farwire::launcher> ./replicated_store")
+  math(EXPR second_port "${port} + 3")
+  example_test(failover_${wire} "no write was lost" "${test} ${port}")
+  example_test(failover_bug_${wire} "get 1: 20" "! ${test} ${second_port} --bug")
+  set_tests_properties(failover_${wire} failover_bug_${wire} PROPERTIES LABELS faults)
+  math(EXPR port "${port} + 6")
+endforeach()
 
 # group_test(NAME LAUNCHER RANKS)
 function(group_test name launcher ranks)

@@ -3,7 +3,7 @@
 
 # What building farwire takes, without its tests.
 build_packages=(g++ cmake make ninja-build libibverbs-dev librdmacm-dev libcli11-dev libfmt-dev
-  libdw-dev libexpected-dev libisal-dev libpmix-dev nlohmann-json3-dev)
+  libdw-dev libexpected-dev libisal-dev libpmix-dev nlohmann-json3-dev valgrind)
 # The stock programs that the demo and the tests run.
 client_packages=(ibverbs-utils rdmacm-utils perftest iproute2 util-linux mount)
 # The middleware that tests/clients runs. Without one of these, its tests are skipped.

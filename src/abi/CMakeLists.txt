@@ -12,12 +12,16 @@ add_library(farwire_engine SHARED
   rsocket/socket.cpp
   rsocket/transfers.cpp
   rsocket/waiting.cpp
+  trace/arguments.cpp
+  trace/calls.cpp
   verbs/data_path.cpp
   verbs/devices.cpp
   verbs/extended.cpp
   verbs/objects.cpp)
 set_target_properties(farwire_engine PROPERTIES OUTPUT_NAME farwire-engine
                       LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/engine.map)
+# Optimising a template for each call would take long, and gain nothing.
+set_source_files_properties(trace/calls.cpp PROPERTIES COMPILE_OPTIONS "-O1;-fno-lto")
 target_link_libraries(farwire_engine PRIVATE farwire_runtime farwire_rsocket ${CMAKE_DL_LIBS})
 target_link_options(farwire_engine PRIVATE
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/engine.map)

@@ -16,7 +16,8 @@ thread_local std::array<char, 256> last_cause;
 // Whether failing is an ordinary answer, which programs ask for on purpose.
 bool is_probe(std::string_view call, const SystemError& error) {
   constexpr std::array codes{EOPNOTSUPP, ENOSYS, ENODATA, ENOENT};
-  return error.is_expected || std::ranges::count(codes, error.code) != 0 ||
+  const bool seeks_a_port = error.code == EADDRINUSE && call.starts_with("rdma_");
+  return error.is_expected || seeks_a_port || std::ranges::count(codes, error.code) != 0 ||
          call == "rdma_getaddrinfo" || call.starts_with("ibv_query_gid");
 }
 

@@ -2,12 +2,12 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 add_executable(farwire_cli
-  command_check.cpp command_line.cpp doctor.cpp environment.cpp launch.cpp main.cpp
-  outcome.cpp probes.cpp ranks.cpp
-  report.cpp stat.cpp supervisor.cpp
+  command_check.cpp command_line.cpp doctor.cpp environment.cpp fault_command.cpp junit.cpp
+  launch.cpp main.cpp outcome.cpp probes.cpp ranks.cpp report.cpp stat.cpp supervisor.cpp
+  traffic_demand.cpp
   path/examination.cpp path/listener.cpp path/message.cpp path/prober.cpp path/socket.cpp)
 set_target_properties(farwire_cli PROPERTIES OUTPUT_NAME farwire EXPORT_NAME launcher)
-target_link_libraries(farwire_cli PRIVATE farwire_host CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(farwire_cli PRIVATE farwire_fabric CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(farwire_cli PRIVATE FARWIRE_PRIVATE_LIBDIR="${FARWIRE_PRIVATE_LIBDIR}")
 farwire_cold_code(farwire_cli)
 add_dependencies(farwire_cli farwire_discovery farwire_hooks farwire_ibverbs farwire_rdmacm)

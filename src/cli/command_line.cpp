@@ -26,6 +26,8 @@ constexpr auto subcommands = std::to_array<Subcommand>({
     {"doctor", Action::doctor,
      "Say what this machine or the path to another allows, and how to mend it"},
     {"stat", Action::stat, "Show the counters of the processes that have the device open"},
+    {"fault", Action::fault,
+     "Break or heal a fabric: farwire fault --fabric FOLDER partition a b,c"},
     {"bench", Action::bench, "Measure each wire beside TCP, on this host or between two"},
     {"nfs-gateway", Action::gateway, "Serve NFS over RDMA, in front of a server that speaks TCP"},
 });
@@ -142,10 +144,15 @@ void add_supervision(CLI::App& run) {
   run.add_option("--error-exitcode",
                  "Exit with this if farwire finds an error [FARWIRE_ERROR_EXITCODE]")
       ->type_name("N");
-  run.add_option("--report", "Write the findings and counters as JSON [FARWIRE_REPORT]")
+  run.add_option("--report",
+                 "Write the findings as JSON, or as JUnit's XML if .xml [FARWIRE_REPORT]")
       ->type_name("FILE");
   run.add_flag("--require-traffic")
-      ->description("Fail if no RDMA operation takes place [FARWIRE_REQUIRE_TRAFFIC]");
+      ->description(
+          "Fail without RDMA traffic; =10M:fio says how much and whose [FARWIRE_REQUIRE_TRAFFIC]");
+  run.add_flag("--gen-suppressions")
+      ->description(
+          "Print a suppression for each error; =FILE adds them there [FARWIRE_GEN_SUPPRESSIONS]");
 }
 
 // The variables are for this launcher alone, so it takes them out of the environment.
@@ -167,9 +174,13 @@ Result<> gather_supervision(const CLI::App& run, Supervision& supervision) {
     }
     supervision.error_status = static_cast<int>(status);
   }
-  auto required = switch_from(given("--require-traffic", "FARWIRE_REQUIRE_TRAFFIC").value_or("0"));
-  if (!required) return fail(EINVAL, "--require-traffic: {}", required.error().cause);
-  supervision.requires_traffic = *required;
+  auto demands =
+      TrafficDemand::parse(given("--require-traffic", "FARWIRE_REQUIRE_TRAFFIC").value_or("0"));
+  if (!demands) return fail(EINVAL, "--require-traffic: {}", demands.error().cause);
+  supervision.demands = std::move(*demands);
+  const std::string wanted = given("--gen-suppressions", "FARWIRE_GEN_SUPPRESSIONS").value_or("0");
+  const auto is_on = switch_from(wanted);
+  if (is_on.value_or(true)) supervision.new_suppressions = is_on ? "" : wanted;
   return {};
 }
 
@@ -185,7 +196,36 @@ Result<> gather_ranks(const CLI::App& run, Request& request) {
   return {};
 }
 
+void add_fault_options(CLI::App& fault) {
+  add_option(fault, "--fabric", "FARWIRE_FABRIC", "FOLDER", "The fabric");
+  fault.footer(
+      "Commands:\n"
+      "  partition a b,c [--one-way]   Cut sides apart. A node alone is cut off from all\n"
+      "  set b delay=5ms,loss=1%       Also duplicate, reorder and corrupt; or none\n"
+      "  port-down a[:farwire1]        And port-up\n"
+      "  heal [a]                      End all faults, or those of a node\n"
+      "  show");
+}
+
+// Its words are the fabric's to judge.
+Result<> gather_fault(const CLI::App& fault, Request& request) {
+  const std::vector<std::string>& given = fault.get_option("--fabric")->results();
+  const char* inherited = std::getenv("FARWIRE_FABRIC");
+  request.settings.fabric = trimmed(!given.empty()         ? given.back().c_str()
+                                    : inherited != nullptr ? inherited
+                                                           : "");
+  request.fault = fmt::to_string(fmt::join(fault.remaining(), " "));
+  if (!request.settings.fabric.empty() && !request.fault.empty()) return {};
+  return fail(EINVAL,
+              "'fault' needs a fabric and a command, as in 'farwire fault --fabric net show'");
+}
+
 void add_views(CLI::App& stat, Request& request) {
+  stat.add_option("--process", request.process_filter,
+                  "Show only this process, or those whose name fits")
+      ->type_name("PID|GLOB");
+  stat.add_option("--node", request.node_filter, "Show only the processes of this node of a fabric")
+      ->type_name("NAME");
   stat.add_flag("--detail", request.has_detail, "Show regions and each QP too");
   CLI::Option* watch = stat.add_option("--watch", "Repeat, with rates (default: every second)")
                            ->type_name("[TIME]")
@@ -218,6 +258,8 @@ void describe(CLI::App& app, Request& request) {
           ->type_name("FOLDER");
       add_views(command, request);
       command.footer("");
+    } else if (subcommand.action == Action::fault) {
+      add_fault_options(command);
     } else {
       if (subcommand.action == Action::doctor) add_path_test(command, request);
       if (subcommand.action == Action::bench) add_bench_options(command, request);
@@ -286,8 +328,10 @@ Result<Request> parse_command_line(std::span<char*> arguments) {
                 "say what to do, as in 'farwire run -- ibv_devinfo'; --help lists the rest");
   }
   const CLI::App& command = *app.get_subcommand(chosen->name);
-  if (auto checked = refuse_extras(command); !checked) return pass_on(checked);
   request.action = chosen->action;
+  if (request.action == Action::fault)
+    return gather_fault(command, request).map([&] { return request; });
+  if (auto checked = refuse_extras(command); !checked) return pass_on(checked);
   if (request.action == Action::stat) {
     return gather_views(command, request).map([&] { return request; });
   }

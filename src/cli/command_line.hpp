@@ -11,7 +11,7 @@
 
 namespace farwire::cli {
 
-enum class Action { print, run, env, doctor, stat, bench, gateway };
+enum class Action { print, run, env, doctor, stat, fault, bench, gateway };
 
 struct Variable {
   std::string name;
@@ -30,9 +30,13 @@ struct Request {
   Supervision supervision;
   // For `stat`.
   std::optional<std::string> counter_folder;
+  std::string process_filter;
+  std::string node_filter;
   bool has_detail = false;
   std::optional<Duration> watch_interval;
   std::optional<uint64_t> watch_count;
+  // For `fault`: its words.
+  std::string fault;
   // For `doctor`: one end of a test of the path between two hosts.
   bool listen = false;
   std::optional<std::string> peer;

@@ -12,6 +12,7 @@
 #include "cli/command_check.hpp"
 #include "cli/environment.hpp"
 #include "cli/ranks.hpp"
+#include "fabric/folder.hpp"
 #include "host/port_identity.hpp"
 #include "wire/pcap.hpp"
 
@@ -40,33 +41,46 @@ Result<Variable> prepare_counter_folder(const std::string& folder) {
   return Variable{counter_variable, path};
 }
 
-// A capture that cannot be written is no reason not to run. An outer launcher may have begun it.
-Variable prepare_capture(const Request& request) {
-  constexpr const char* name = "FARWIRE_CAPTURE";
+std::string absolute(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::absolute(path, ignored);
+}
+
+// A capture or a trace that cannot be written is no reason not to run. An outer launcher may have
+// begun it.
+Variable prepare_record(const Request& request, const char* name, const std::string& given,
+                        std::string_view what, std::span<const std::byte> header) {
   std::error_code error;
-  const std::string path = std::filesystem::absolute(request.settings.capture, error);
+  const std::string path = absolute(given);
   const bool is_asked_for = std::ranges::count(request.options, name, &Variable::name) != 0;
-  const wire::PcapHeader header;
   if (!is_asked_for && std::filesystem::exists(path, error)) return {name, path};
-  const mode_t mask = umask(077);  // It holds the program's data and keys.
+  const mode_t mask = umask(077);  // It holds the program's data or keys.
   std::ofstream file(path, std::ios::binary);
   umask(mask);
   if (file && std::filesystem::is_regular_file(path, error)) chmod(path.c_str(), 0600);
-  if (file.write(reinterpret_cast<const char*>(&header), sizeof header).flush())
+  if (file.write(reinterpret_cast<const char*>(header.data()), std::ssize(header)).flush())
     return {name, path};
   const std::string action =
-      fmt::format("running without a capture, since '{}' cannot be written", path);
+      fmt::format("running without a {}, since '{}' cannot be written", what, path);
   complain(fail_errno(action).value(), success);
   return {name, ""};
 }
 
 Result<> check_faults(const Settings& settings) {
-  if (!settings.faults.touches_packets() || settings.wire == Wire::automatic ||
-      settings.wire == Wire::roce) {
-    return {};
+  if (!settings.faults.touches_packets() || settings.wire == Wire::roce) return {};
+  if (settings.wire != Wire::automatic) {
+    return fail(EINVAL,
+                "--fault: --wire {} has no packets to lose, delay or damage; use --wire roce",
+                name_of(settings.wire));
   }
-  return fail(EINVAL, "--fault: --wire {} has no packets to lose, delay or damage; use --wire roce",
-              name_of(settings.wire));
+  if (!settings.quiet) {
+    complain(
+        {EINVAL,
+         "--fault: only packets between hosts are lost, delayed or damaged; for traffic within "
+         "this one, use --wire roce or 'farwire fault'"},
+        success);
+  }
+  return {};
 }
 
 Status execute(std::span<char*> command, const std::vector<Variable>& variables) {
@@ -95,7 +109,23 @@ Result<std::vector<Variable>> prepare_options(const Request& request) {
     std::erase_if(variables, [&](const Variable& given) { return given.name == variable.name; });
     variables.push_back(variable);
   };
-  if (!request.settings.capture.empty()) replace(prepare_capture(request));
+  const Settings& settings = request.settings;
+  if (!settings.fabric.empty() || !settings.node.empty()) {
+    if (auto joined = fabric::Folder::join(settings); !joined) return pass_on(joined);
+    replace({"FARWIRE_FABRIC", absolute(settings.fabric)});
+  }
+  if (!settings.suppressions.empty())
+    replace({"FARWIRE_SUPPRESSIONS", absolute(settings.suppressions)});
+  if (!settings.capture.empty()) {
+    const wire::PcapHeader header;
+    replace(prepare_record(request, "FARWIRE_CAPTURE", settings.capture, "capture",
+                           std::as_bytes(std::span(&header, 1))));
+  }
+  if (!settings.trace.empty()) {
+    const std::string_view header = lower_case(settings.trace).ends_with(".json") ? "[\n" : "";
+    replace(prepare_record(request, "FARWIRE_TRACE", settings.trace, "trace",
+                           std::as_bytes(std::span(header))));
+  }
   if (!request.settings.counter_folder.empty()) {
     auto prepared = prepare_counter_folder(request.settings.counter_folder);
     if (!prepared) return pass_on(prepared);
@@ -107,6 +137,9 @@ Result<std::vector<Variable>> prepare_options(const Request& request) {
 }  // namespace
 
 Status launch(const Request& request) {
+  const std::string& known = request.settings.suppressions;
+  const auto suppressions = known.empty() ? std::vector<Suppression>() : read_suppressions(known);
+  if (!suppressions) return complain(suppressions.error(), bad_usage);
   const auto options =
       check_faults(request.settings).and_then([&] { return prepare_options(request); });
   if (!options) return complain(options.error(), bad_usage);
@@ -123,8 +156,8 @@ Status launch(const Request& request) {
   };
   if (request.supervision.is_wanted()) {
     const auto kept = std::ranges::find(variables, counter_variable, &Variable::name);
-    const auto status =
-        supervise(request.supervision, kept != variables.end() ? kept->value : "", run);
+    const auto status = supervise(request.supervision, kept != variables.end() ? kept->value : "",
+                                  *suppressions, run);
     return status ? static_cast<Status>(*status) : complain(status.error(), bad_usage);
   }
   if (request.action == Action::run) return run();

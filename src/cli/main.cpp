@@ -3,10 +3,12 @@
 #include <thread>
 
 #include "cli/doctor.hpp"
+#include "cli/fault_command.hpp"
 #include "cli/launch.hpp"
 #include "cli/path/examination.hpp"
 #include "cli/path/listener.hpp"
 #include "cli/stat.hpp"
+#include "settings/variables.hpp"
 
 namespace farwire::cli {
 namespace {
@@ -47,7 +49,15 @@ Status test_path(const Request& request) {
 
 Result<std::vector<host::ProcessCounters>> read_counters(const Request& request) {
   const auto& folder = request.counter_folder;
-  return folder ? host::read_kept_counters(*folder) : host::read_published_counters();
+  auto all = folder ? host::read_kept_counters(*folder) : host::read_published_counters();
+  const std::string process(trimmed(request.process_filter));
+  const std::string_view node = trimmed(request.node_filter);
+  const auto is_unwanted = [&](const host::ProcessCounters& one) {
+    return (!node.empty() && one.node != node) ||
+           (!process.empty() && std::to_string(one.pid) != process && !is_named(one, process));
+  };
+  if (all) std::erase_if(*all, is_unwanted);
+  return all;
 }
 
 Status show_counters(const Request& request) {
@@ -56,6 +66,8 @@ Status show_counters(const Request& request) {
   const auto show = [&] {
     if (!processes) return complain(processes.error(), failure);
     if (request.json) return print(counters_as_json(*processes, view));
+    if (processes->empty() && !(request.process_filter + request.node_filter).empty())
+      return print("No process fits the filter.\n");
     if (request.counter_folder && processes->empty())
       return print("No process has left its counters there.\n");
     return print(counters_as_table(*processes, view));
@@ -75,7 +87,17 @@ Status show_counters(const Request& request) {
   return success;
 }
 
+void warn_of_unknown_variables() {
+  const char* earlier = std::getenv(warned_variable);
+  std::string names = earlier != nullptr ? earlier : "";
+  for (const auto& [name, warning] : unknown_variables()) {
+    complain({EINVAL, warning}, success);
+    setenv(warned_variable, (names += name + ',').c_str(), 1);
+  }
+}
+
 Status serve(const Request& request) {
+  if (!request.settings.quiet) warn_of_unknown_variables();
   switch (request.action) {
     case Action::print: return print(request.text);
     case Action::run:
@@ -84,6 +106,7 @@ Status serve(const Request& request) {
       return request.listen || request.peer ? test_path(request)
                                             : present(diagnose(request.settings));
     case Action::stat: return show_counters(request);
+    case Action::fault: return run_fault_command(request);
     case Action::bench: return start_bench(request);
     case Action::gateway: return start_helper(request, {"farwire-nfs-gateway"});
   }

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <fnmatch.h>
 #include <infiniband/verbs.h>
 
 #include <algorithm>
@@ -143,11 +144,19 @@ Json qp_as_json(const host::QpCounters& qp) {
 
 }  // namespace
 
+// The kernel keeps only the start of a long name.
+bool is_named(const host::ProcessCounters& process, const std::string& glob) {
+  constexpr size_t longest_name = 15;
+  return fnmatch(glob.c_str(), process.name.c_str(), 0) == 0 ||
+         (process.name.size() == longest_name && glob.starts_with(process.name));
+}
+
 Json processes_as_json(Processes processes, const StatView& view) {
   Json list = Json::array();
   for (const host::ProcessCounters& process : processes) {
     Json& json = list.emplace_back(Json{{"pid", process.pid}, {"name", printable(process.name)}});
     if (!process.device.empty()) json["device"] = printable(process.device);
+    if (!process.node.empty()) json["node"] = printable(process.node);
     if (!process.totals) {
       json["unreadable"] = process.totals.error().cause;
       continue;
@@ -169,8 +178,10 @@ std::string counters_as_table(Processes processes, const StatView& view) {
     const bool has_several_devices = std::ranges::any_of(processes, [&](const auto& other) {
       return other.pid == process.pid && other.device != process.device;
     });
-    text += fmt::format("{}{} (pid {}){}\n", text.empty() ? "" : "\n", printable(process.name),
-                        process.pid, has_several_devices ? " on " + printable(process.device) : "");
+    text +=
+        fmt::format("{}{} (pid {}{}){}\n", text.empty() ? "" : "\n", printable(process.name),
+                    process.pid, process.node.empty() ? "" : ", node " + printable(process.node),
+                    has_several_devices ? " on " + printable(process.device) : "");
     if (!process.totals) {
       text += fmt::format("  unreadable: {}\n", process.totals.error().cause);
       continue;

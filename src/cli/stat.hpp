@@ -19,6 +19,8 @@ struct StatView {
   std::optional<Duration> interval;
 };
 
+bool is_named(const host::ProcessCounters& process, const std::string& glob);
+
 // Leaves out what is zero.
 std::string counters_as_table(Processes processes, const StatView& view);
 // Has every counter, so that a script needs no defaults. With an interval, it is one line.

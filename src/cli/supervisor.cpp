@@ -1,5 +1,6 @@
 #include "cli/supervisor.hpp"
 
+#include <fmt/ranges.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -12,8 +13,9 @@
 #include <set>
 
 #include "cli/children.hpp"
-#include "cli/outcome.hpp"
+#include "cli/junit.hpp"
 #include "cli/scratch_folder.hpp"
+#include "cli/status.hpp"
 #include "host/text_file.hpp"
 #include "util/findings.hpp"
 #include "util/log.hpp"
@@ -67,7 +69,8 @@ std::vector<host::ProcessCounters> counters_in(const std::string& folder) {
   return host::read_kept_counters(folder).value_or(std::vector<host::ProcessCounters>());
 }
 
-Result<RunOutcome> observe(std::string counter_folder, const std::function<int()>& execute) {
+Result<RunOutcome> observe(std::string counter_folder, const std::vector<Suppression>& suppressions,
+                           const std::function<int()>& execute) {
   const ScratchFolder scratch;
   const std::string journal = scratch.path() + "/journal";
   if (scratch.path().empty() || !std::ofstream(journal)) {
@@ -87,8 +90,23 @@ Result<RunOutcome> observe(std::string counter_folder, const std::function<int()
   if (const char* outer = std::getenv(Settings::journal_variable)) {
     std::ofstream(outer, std::ios::app) << entries;
   }
-  RunOutcome outcome{.processes = counters_in(counter_folder), .findings = parse_journal(entries)};
+  auto [findings, suppressed, counter_files] = parse_journal(entries);
+  RunOutcome outcome{.processes = counters_in(counter_folder), .findings = std::move(findings)};
   std::erase_if(outcome.processes, [&](const auto& one) { return earlier.contains(one.file); });
+  for (const std::string& file : counter_files) {
+    std::error_code gone;
+    if (std::filesystem::equivalent(std::filesystem::path(file).parent_path(), counter_folder,
+                                    gone))
+      continue;
+    if (auto kept = host::read_kept_file(file)) outcome.processes.push_back(std::move(*kept));
+  }
+  // Of two equal lines, the second goes unused.
+  for (const Suppression& line : suppressions) {
+    const std::string text = printable(line.text());
+    outcome.suppressions.emplace_back(line, std::erase_if(suppressed, [&](const auto& entry) {
+                                        return entry.suppression == text;
+                                      }));
+  }
   if (WIFSIGNALED(*status)) {
     outcome.signal = WTERMSIG(*status);
   } else {
@@ -97,31 +115,73 @@ Result<RunOutcome> observe(std::string counter_folder, const std::function<int()
   return outcome;
 }
 
+void say(const std::string& line) { complain({0, line}, success); }
+
+void summarise(const RunOutcome& outcome) {
+  if (outcome.error_count() != 0) say(fmt::format("{} error(s) in all", outcome.error_count()));
+  if (outcome.suppressed_count() != 0)
+    say(fmt::format("{} finding(s) suppressed", outcome.suppressed_count()));
+  for (const auto& [line, count] : outcome.suppressions) {
+    if (count == 0)
+      say(fmt::format("suppression unused: line {}, {}", line.line_number, line.text()));
+  }
+  for (const std::string& shortfall : outcome.shortfalls) say(shortfall);
+}
+
+// They begin on a line of their own, since the file may not end in one.
+std::string suppressions_for(const RunOutcome& outcome) {
+  std::set<std::string> lines;
+  for (const JournalEntry& entry : outcome.findings) {
+    if (entry.finding.is_error) lines.insert(entry.suppression + '\n');
+  }
+  return lines.empty() ? "" : fmt::format("\n# From --gen-suppressions\n{}", fmt::join(lines, ""));
+}
+
+Result<> write_file(const std::string& path, const std::string& text, std::ios::openmode mode,
+                    std::string_view what) {
+  if (std::ofstream(path, mode) << text << std::flush) return {};
+  return fail_errno(fmt::format("cannot write {} '{}'", what, path));
+}
+
+// With no outcome it only tries the files, which is better done before a long run.
+Result<> write_results(const Supervision& supervision, const RunOutcome* outcome) {
+  const std::string lines = outcome != nullptr ? suppressions_for(*outcome) : "";
+  if (const auto& path = supervision.new_suppressions; path && path->empty()) {
+    std::fputs(lines.c_str(), stderr);
+  } else if (auto added =
+                 path ? write_file(*path, lines, std::ios::app, "the suppressions") : Result<>();
+             !added) {
+    return added;
+  }
+  if (!supervision.report) return {};
+  const auto format =
+      lower_case(*supervision.report).ends_with(".xml") ? outcome_as_junit : outcome_as_json;
+  return write_file(*supervision.report, outcome != nullptr ? format(*outcome) : "", std::ios::out,
+                    "the report");
+}
+
 }  // namespace
 
 Result<int> supervise(const Supervision& supervision, std::string counter_folder,
+                      const std::vector<Suppression>& suppressions,
                       const std::function<int()>& execute) {
-  const std::string action =
-      fmt::format("cannot write the report '{}'", supervision.report.value_or(""));
-  // Better to fail now than after a long run.
-  if (supervision.report && !std::ofstream(*supervision.report)) return fail_errno(action);
-  auto outcome = observe(std::move(counter_folder), execute);
+  if (auto tried = write_results(supervision, nullptr); !tried) return pass_on(tried);
+  auto outcome = observe(std::move(counter_folder), suppressions, execute);
   if (!outcome) return pass_on(outcome);
-
-  const size_t errors = outcome->error_count();
-  const bool lacks_traffic = supervision.requires_traffic && outcome->operations() == 0;
-  if (errors != 0) std::fprintf(stderr, "farwire: %zu error(s) in all\n", errors);
-  if (lacks_traffic) std::fputs("farwire: no RDMA operation took place\n", stderr);
-  const bool is_reported =
-      !supervision.report ||
-      (std::ofstream(*supervision.report) << outcome_as_json(*outcome) << std::flush).good();
-  if (!is_reported)
-    std::fprintf(stderr, "farwire: %s\n", printable(fail_errno(action).value().cause).c_str());
+  for (const TrafficDemand& demand : supervision.demands) {
+    std::string shortfall = demand.shortfall(outcome->processes);
+    if (!shortfall.empty()) outcome->shortfalls.push_back(std::move(shortfall));
+  }
+  summarise(*outcome);
+  const auto written = write_results(supervision, &*outcome);
+  if (!written) say(written.error().cause);
 
   if (outcome->signal) die_of(*outcome->signal);
   if (outcome->signal) return 128 + *outcome->signal;
-  if (supervision.error_status && (errors != 0 || lacks_traffic)) return *supervision.error_status;
-  return outcome->status == 0 && (lacks_traffic || !is_reported) ? 1 : *outcome->status;
+  const bool lacks_traffic = !outcome->shortfalls.empty();
+  if (supervision.error_status && (outcome->error_count() != 0 || lacks_traffic))
+    return *supervision.error_status;
+  return outcome->status == 0 && (lacks_traffic || !written) ? 1 : *outcome->status;
 }
 
 }  // namespace farwire::cli

@@ -7,8 +7,10 @@ add_library(farwire_core STATIC
   device/device.cpp
   device/device_clock.cpp
   device/event_queue.cpp
+  device/fabric_port.cpp
   device/groups.cpp
   device/host_network.cpp
+  device/observer.cpp
   device/port.cpp
   device/queue_memory.cpp
   mr/memory_region.cpp
@@ -28,4 +30,4 @@ add_library(farwire_core STATIC
   qp/send_queue.cpp
   qp/shared_receive_queue.cpp
   qp/work_request.cpp)
-target_link_libraries(farwire_core PUBLIC farwire_memory PRIVATE farwire_wire)
+target_link_libraries(farwire_core PUBLIC farwire_memory farwire_fabric PRIVATE farwire_wire)

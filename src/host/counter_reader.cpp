@@ -59,7 +59,7 @@ std::optional<CounterFile> read_header(const Descriptor& file) {
   CounterFile header{};
   const bool is_read = file && pread(file.get(), &header, sizeof header, 0) >=
                                    ssize_t{CounterFile::size_in_layout_4};
-  if (header.version != CounterFile::current_version) header.device_name = {};
+  if (header.version != CounterFile::current_version) header.device_name = header.node = {};
   return is_read && header.version != 0 ? std::optional(header) : std::nullopt;
 }
 
@@ -113,6 +113,7 @@ ProcessCounters read_process(const Descriptor& file, const CounterFile& first, p
   for (int tries = 1;; ++tries) {
     ProcessCounters process{pid, name, {}, header.regions, header.registered_bytes};
     process.device = text_of(header.device_name);
+    process.node = text_of(header.node);
     process.totals = sum_blocks(file, header, process);
     const uint32_t before = header.moves;
     header = read_header(file).value_or(header);
@@ -138,6 +139,15 @@ std::vector<ProcessCounters> read_published_counters() {
   return found;
 }
 
+std::optional<ProcessCounters> read_kept_file(const std::string& path) {
+  const Descriptor file = open_to_read(path);
+  const auto header = read_header(file);
+  if (!header) return std::nullopt;
+  ProcessCounters process = read_process(file, *header, header->pid, text_of(header->process_name));
+  process.file = path;
+  return process;
+}
+
 Result<std::vector<ProcessCounters>> read_kept_counters(const std::string& folder) {
   std::error_code error;
   if (const fs::directory_iterator opened(folder, error); error) {
@@ -146,11 +156,7 @@ Result<std::vector<ProcessCounters>> read_kept_counters(const std::string& folde
   std::vector<ProcessCounters> found;
   for (const fs::path& path : entries_of(folder)) {
     if (path.extension() != CounterFile::kept_suffix) continue;
-    const Descriptor file = open_to_read(path);
-    if (const auto header = read_header(file)) {
-      found.push_back(read_process(file, *header, header->pid, text_of(header->process_name)));
-      found.back().file = path;
-    }
+    if (auto kept = read_kept_file(path)) found.push_back(std::move(*kept));
   }
   sort_by_process(found);
   return found;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,11 +24,13 @@ struct ProcessCounters {
   std::string device;  // Empty in layout 4.
   std::string file;    // If they were kept in one.
   Served<uint64_t> served{};
+  std::string node{};  // Empty outside a fabric.
 };
 
 // The counters of every process that this user may look at, by process id and device. It disturbs
 // none.
 std::vector<ProcessCounters> read_published_counters();
+std::optional<ProcessCounters> read_kept_file(const std::string& path);
 // Those that were kept in a folder, whether or not their processes still run.
 Result<std::vector<ProcessCounters>> read_kept_counters(const std::string& folder);
 

@@ -9,6 +9,7 @@
 #include <filesystem>
 
 #include "host/text_file.hpp"
+#include "util/findings.hpp"
 
 namespace farwire::host {
 namespace {
@@ -27,6 +28,7 @@ Result<SharedMemory> create_kept_file(const std::string& folder, size_t size) {
       mkostemps(path.data(), static_cast<int>(CounterFile::kept_suffix.size()), O_CLOEXEC),
       action.c_str());
   if (!file) return pass_on(file);
+  note_counter_file(std::filesystem::absolute(path, ignored));
   return set_file_size(*file, size)
       .and_then([&] { return Mapping::shared(file->get(), 0, size, Mapping::Access::read_write); })
       .map([&](Mapping mapping) {
@@ -37,8 +39,8 @@ Result<SharedMemory> create_kept_file(const std::string& folder, size_t size) {
 }  // namespace
 
 Result<PublishedCounters> PublishedCounters::create(std::string_view device_name,
-                                                    uint32_t block_count,
-                                                    const std::string& folder) {
+                                                    uint32_t block_count, const std::string& folder,
+                                                    std::string_view node) {
   const size_t size = counter_file_size(block_count);
   auto memory = folder.empty() ? SharedMemory::create(CounterFile::name, size)
                                : create_kept_file(folder, size);
@@ -53,6 +55,7 @@ Result<PublishedCounters> PublishedCounters::create(std::string_view device_name
         .copy(header.process_name.data(), header.process_name.size() - 1);
   }
   device_name.copy(header.device_name.data(), header.device_name.size() - 1);
+  node.copy(header.node.data(), header.node.size() - 1);
   header.version = CounterFile::current_version;
   return counters;
 }

@@ -153,7 +153,7 @@ struct alignas(cache_line) CounterFile {
   // Raise it with any change to this header, the blocks or their enumerations. Users keep these
   // files, so the reader must then go on reading the layouts from 4 on.
   static constexpr uint32_t current_version = 5;
-  // Layout 4 is the same without `device_name`.
+  // Layout 4 is the same without `device_name` and `node`.
   static constexpr size_t size_in_layout_4 = 64;
 
   uint32_t version;
@@ -164,6 +164,7 @@ struct alignas(cache_line) CounterFile {
   uint64_t regions;
   uint64_t registered_bytes;  // Without those of on-demand regions.
   alignas(size_in_layout_4) std::array<char, 64> device_name;
+  std::array<char, 64> node;  // Of a fabric.
 };
 
 // A device's counters, in a memfd that `farwire stat` opens through /proc/PID/fd.
@@ -171,7 +172,8 @@ class PublishedCounters {
  public:
   // With a `folder`, they are in a new file there instead, which stays however the process ends.
   static Result<PublishedCounters> create(std::string_view device_name, uint32_t block_count,
-                                          const std::string& folder = {});
+                                          const std::string& folder = {},
+                                          std::string_view node = {});
   // Makes sure that counting in the first blocks cannot meet a full disk.
   Result<> reserve(size_t block_count) const;
   // Blocks are used from index 0 up; readers look no further than the highest one handed out.

@@ -32,6 +32,13 @@ struct IpAddress {
   auto operator<=>(const IpAddress&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
+// 127.0.0.2 stands for the second device, and so on, which gives any machine several rails.
+inline std::optional<unsigned> device_of_loopback(const IpAddress& ip) {
+  const bool names_one = ip.is_ipv4() && ip.is_loopback() && ip.bytes[13] == 0 &&
+                         ip.bytes[14] == 0 && ip.bytes[15] > 1;
+  return names_one ? std::optional(ip.bytes[15] - 1U) : std::nullopt;
+}
+
 // An AF_INET or AF_INET6 socket address as a value.
 struct SocketAddress {
   sa_family_t family = AF_UNSPEC;  // AF_INET6 may hold a mapped IPv4 address.

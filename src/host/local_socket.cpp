@@ -25,7 +25,8 @@ using AddressCall = int (*)(int, const sockaddr*, socklen_t);
 
 bool call_at(const Descriptor& socket, std::string_view name, AddressCall call) {
   sockaddr_un address{.sun_family = AF_UNIX};
-  const size_t length = name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
+  const size_t length =
+      name.copy(&address.sun_path[name.starts_with('/') ? 0 : 1], sizeof address.sun_path - 1);
   const auto size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length);
   return call(socket.get(), reinterpret_cast<sockaddr*>(&address), size) == 0;
 }

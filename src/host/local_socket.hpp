@@ -17,6 +17,7 @@
 
 // Sockets between the processes of one network namespace. Their names are abstract, so they leave
 // no file behind, and the kernel frees a name the moment its holder dies. None blocks.
+// A name that begins with a slash is a file's, and reaches other namespaces too.
 namespace farwire::host {
 
 // A process that dies lets go of its names and ports one by one, so its heir may find one free and
@@ -60,9 +61,10 @@ class LocalSocket {
   bool is_roots() const { return peer_.uid == 0; }
   bool is_of_own_user() const { return is_of_own_user_; }
   // Where process ids cannot be seen, it goes by the user.
-  bool has_same_peer_as(const LocalSocket& other) const {
-    return peer_.pid == other.peer_.pid && (peer_.pid != 0 || peer_.uid == other.peer_.uid);
+  bool leads_to(const ucred& other) const {
+    return peer_.pid == other.pid && (peer_.pid != 0 || peer_.uid == other.uid);
   }
+  const ucred& peer() const { return peer_; }
 
  private:
   LocalSocket(Descriptor socket, const ucred& peer, bool is_of_own_user)

@@ -12,6 +12,7 @@
 
 #include "util/descriptor.hpp"
 #include "util/mapping.hpp"
+#include "util/valgrind.hpp"
 
 // System calls are raw here because libc's open, pread and msync are cancellation points.
 
@@ -107,6 +108,7 @@ AddressRange pages_inside(AddressRange range) {
 
 bool is_mapped(AddressRange range) {
   const AddressRange pages = pages_touching(range);
+  const UnseenByValgrind unseen;
   return syscall(SYS_msync, pages.begin, pages.size(), MS_ASYNC) == 0 || errno != ENOMEM;
 }
 

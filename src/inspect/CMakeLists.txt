@@ -8,9 +8,12 @@ add_library(farwire_inspect STATIC
   faults.cpp
   inspector.cpp
   ledger.cpp
+  request_trace.cpp
+  sanitizers.cpp
   shared_memory_capture.cpp
   stacks.cpp
   strictness.cpp
-  symbols.cpp)
+  symbols.cpp
+  trace_file.cpp)
 target_include_directories(farwire_inspect SYSTEM PRIVATE ${FARWIRE_DW_INCLUDE_DIR})
 target_link_libraries(farwire_inspect PUBLIC farwire_core farwire_wire ${CMAKE_DL_LIBS})

@@ -7,6 +7,7 @@
 #include "inspect/symbols.hpp"
 #include "memory/region_access.hpp"
 #include "util/log.hpp"
+#include "util/valgrind.hpp"
 #include "wire/mpa.hpp"
 
 namespace farwire::inspect {
@@ -28,6 +29,7 @@ std::string name_request(const Account& account, const Pending& request) {
 // Of as much as can be read.
 uint32_t checksum_of(const Pending& request) {
   const LikeDma like_dma;
+  const UnseenByValgrind unseen;
   wire::Crc32c crc;
   for (const auto& [range, region] : request.pieces) {
     if (const memory::AccessGuard guard; region->is_intact()) {
@@ -41,15 +43,19 @@ uint32_t checksum_of(const Pending& request) {
       crc.add(std::span(copy).first(size));
     }
   }
-  return crc.field();
+  uint32_t checksum = crc.field();
+  mark_defined(std::as_bytes(std::span(&checksum, 1)));
+  return checksum;
 }
 
 }  // namespace
 
-Checker::Checker(Ledger& ledger) : ledger_(ledger) { load_symbolizer(); }
+Checker::Checker(Ledger& ledger, Rules<CheckRule> rules) : ledger_(ledger), rules_(rules) {
+  load_symbolizer();
+}
 
-bool Checker::is_news(std::string_view kind, const Stack* stack) {
-  return reported_.emplace(kind, stack).second;
+bool Checker::is_news(CheckRule rule, const Stack* stack) {
+  return rules_.has(rule) && reported_.emplace(rule, stack).second;
 }
 
 void Checker::trace_region(uint32_t key, std::vector<Trace>& traces) const {
@@ -78,7 +84,7 @@ std::vector<Trace> Checker::trace_creation(const Resource& resource) const {
 
 bool Checker::is_mapped(const Account& account, const Pending& request, std::string_view when) {
   if (request.has_its_pages()) return true;
-  if (is_news("unmapped", request.stack)) {
+  if (is_news(CheckRule::unmapped, request.stack)) {
     record({"unmapped",
             fmt::format("the registered memory of {} was unmapped {}",
                         name_request(account, request), when),
@@ -90,7 +96,8 @@ bool Checker::is_mapped(const Account& account, const Pending& request, std::str
 bool Checker::on_send_posted(const Account& account, Pending& request) {
   request.stack = stacks_.here();
   const uint32_t depth = account.qp->capacities().max_send_wr;
-  if (account.posted - account.signalled == depth && is_news("never-signalled", request.stack)) {
+  if (account.posted - account.signalled == depth &&
+      is_news(CheckRule::never_signalled, request.stack)) {
     record({"never-signalled",
             fmt::format("all {} slots of the send queue of QP {:#x} hold unsignalled requests. An "
                         "adapter frees them only when a later signalled one is polled, so that "
@@ -103,7 +110,7 @@ bool Checker::on_send_posted(const Account& account, Pending& request) {
   const auto fills_it = [&](const Pending& earlier) {
     return core::fetches(*earlier.opcode) && earlier.overlaps(request);
   };
-  if (!core::fetches(*request.opcode) &&
+  if (rules_.has(CheckRule::buffer_changed) && !core::fetches(*request.opcode) &&
       !(request.fenced && std::ranges::any_of(account.sends, fills_it))) {
     request.checksum = checksum_of(request);
   }
@@ -112,7 +119,8 @@ bool Checker::on_send_posted(const Account& account, Pending& request) {
 
 void Checker::on_receive_posted(const Account& account, Pending& request) {
   request.stack = stacks_.here();
-  if (!ledger_.overlaps_a_receive(request) || !is_news("overlapping-receives", request.stack))
+  if (!ledger_.overlaps_a_receive(request) ||
+      !is_news(CheckRule::overlapping_receives, request.stack))
     return;
   Finding finding{"overlapping-receives",
                   name_request(account, request) +
@@ -130,7 +138,7 @@ void Checker::on_receive_posted(const Account& account, Pending& request) {
 
 void Checker::on_mtu_mismatch(const Account& account, const Pending& request,
                               const std::string& words) {
-  if (!is_news("path-mtu", request.stack)) return;
+  if (!is_news(CheckRule::path_mtu, request.stack)) return;
   record({"path-mtu",
           fmt::format("{} would fail on a network: {}", name_request(account, request), words),
           {trace_of("posted at", *request.stack)}});
@@ -144,7 +152,7 @@ void Checker::on_released(const Account& account, Pending& request, Look& last) 
   if (request.checksum && !last.checksum) last.checksum = checksum_of(request);
   // A buffer that also awaits the answer is changed by that answer.
   if (request.checksum && request.checksum != last.checksum &&
-      !ledger_.overlaps_a_receive(request) && is_news("buffer-changed", request.stack)) {
+      !ledger_.overlaps_a_receive(request) && is_news(CheckRule::buffer_changed, request.stack)) {
     record({"buffer-changed",
             fmt::format("the buffer of {} changed before its completion was polled",
                         name_request(account, request)),
@@ -163,7 +171,7 @@ void Checker::find_unmapped(const Account& account) {
 
 void Checker::on_deregistering(const core::MemoryRegion& region, const Account& account,
                                const Pending& request) {
-  if (!is_news("deregistered", request.stack)) return;
+  if (!is_news(CheckRule::deregistered, request.stack)) return;
   std::vector<Trace> traces = traces_of(request);
   traces.insert(traces.begin(), trace_of("deregistered at", unwind()));
   record({"deregistered",
@@ -173,7 +181,7 @@ void Checker::on_deregistering(const core::MemoryRegion& region, const Account& 
 }
 
 void Checker::on_receiver_not_ready(const Account& account, uint8_t timer_code) {
-  if (timer_code != 0 || !is_news("rnr-stall", nullptr)) return;
+  if (timer_code != 0 || !is_news(CheckRule::rnr_stall, nullptr)) return;
   record({"rnr-stall",
           fmt::format("a request of QP {:#x} found no receive posted. The peer's min_rnr_timer is "
                       "0, as rdma_cm leaves it, so an adapter would stall for 655 ms",
@@ -183,7 +191,7 @@ void Checker::on_receiver_not_ready(const Account& account, uint8_t timer_code) 
 
 bool Checker::on_reached(const core::QueuePair& qp, const core::RegionRecord& region,
                          host::AddressRange range) {
-  if (memory::has_its_pages(region, range)) return true;
+  if (!rules_.has(CheckRule::unmapped) || memory::has_its_pages(region, range)) return true;
   Finding finding{"unmapped", fmt::format("the peer of QP {:#x} asks for {:#x}, which was unmapped "
                                           "while it was registered",
                                           qp.qp_num, range.begin)};
@@ -198,7 +206,7 @@ void Checker::at_exit(const Resource* own) {
       "PD", "thread domain"};
   std::map<std::pair<Resource::Kind, const Stack*>, size_t> leaks;
   for (const auto& [resource, stack] : created_) {
-    if (resource != own) ++leaks[{resource->kind(), stack}];
+    if (resource != own && rules_.has(CheckRule::leak)) ++leaks[{resource->kind(), stack}];
   }
   for (const auto& [origin, count] : leaks) {
     if (is_call_of_the_api(*origin.second)) continue;  // Its thread uses them to the end.

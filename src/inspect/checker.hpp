@@ -12,7 +12,7 @@ namespace farwire::inspect {
 // --check. Each mistake is reported once for each call stack that makes it.
 class Checker {
  public:
-  explicit Checker(Ledger& ledger);
+  Checker(Ledger& ledger, Rules<CheckRule> rules);
 
   void on_created(const core::Resource& resource) { created_[&resource] = stacks_.here(); }
   void on_destroyed(const core::Resource& resource) { created_.erase(&resource); }
@@ -44,15 +44,16 @@ class Checker {
   std::vector<Trace> trace_creation(const core::Resource& resource) const;
 
  private:
-  bool is_news(std::string_view kind, const Stack* stack);
+  bool is_news(CheckRule rule, const Stack* stack);
   std::vector<Trace> traces_of(const Pending& request) const;
   void trace_region(uint32_t key, std::vector<Trace>& traces) const;
   bool is_mapped(const Account& account, const Pending& request, std::string_view when);
 
   Ledger& ledger_;
+  Rules<CheckRule> rules_;
   Stacks stacks_;
   std::unordered_map<const core::Resource*, const Stack*> created_;
-  std::set<std::pair<std::string_view, const Stack*>> reported_;
+  std::set<std::pair<CheckRule, const Stack*>> reported_;
 };
 
 }  // namespace farwire::inspect

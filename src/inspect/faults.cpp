@@ -9,8 +9,6 @@ namespace farwire::inspect {
 namespace {
 
 constexpr Duration default_outage = 1s;
-// Long enough for the next packets to pass it.
-constexpr Duration reordering_delay = 500us;
 
 void announce_fault(const std::string& words) { record({"fault", "--fault: " + words, {}, false}); }
 
@@ -110,22 +108,6 @@ void Faults::run(Instant now) {
     if (qp != nullptr && comes_up) qp->sends().start_deferred();
     if (qp != nullptr && dies) qp->fail_fatally();
   }
-}
-
-// Not a distribution of the standard library, whose results differ among versions.
-bool Faults::happens(double rate) { return static_cast<double>(random_() >> 11) < rate * 0x1p53; }
-
-core::Observer::Fate Faults::fate_of_packet(size_t size) {
-  core::Observer::Fate fate{.delay = plan_.delay};
-  if (!plan_.touches_packets()) return fate;
-  // The same draws for every packet, so that one choice does not move the next.
-  const bool is_lost = happens(plan_.loss);
-  const bool is_doubled = happens(plan_.duplication);
-  if (happens(plan_.reordering)) fate.delay += reordering_delay;
-  const uint64_t bit = random_();
-  if (happens(plan_.corruption) && size != 0) fate.flipped_bit = bit % (size * 8);
-  fate.copies = is_lost ? 0 : 1 + unsigned{is_doubled};
-  return fate;
 }
 
 }  // namespace farwire::inspect

@@ -26,11 +26,12 @@ class Faults final : Task {
   bool may_start(const core::QueuePair& qp) const {
     return port_up_at_ == never || giving_up_.contains(qp.qp_num);
   }
-  core::Observer::Fate fate_of_packet(size_t size);
+  core::Observer::Fate fate_of_packet(size_t size) {
+    return core::Observer::Fate::draw(plan_, size, random_);
+  }
 
  private:
   void run(Instant now) override REQUIRES(worker_lock);
-  bool happens(double rate);
   bool wait_for_port(const core::QueuePair& qp, core::SendRequest& request);
 
   core::Device& device_;

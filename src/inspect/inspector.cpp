@@ -4,6 +4,7 @@
 
 #include "core/qp/explanation.hpp"
 #include "core/qp/qp_state.hpp"
+#include "inspect/sanitizers.hpp"
 #include "inspect/symbols.hpp"
 
 namespace farwire::inspect {
@@ -14,25 +15,45 @@ bool has_requests(const core::Resource& resource) {
          resource.kind() == core::Resource::Kind::srq;
 }
 
+const TraceFile* trace_of_requests() {
+  const TraceFile* file = TraceFile::get();
+  return file != nullptr && file->has_data_path() ? file : nullptr;
+}
+
+// Programs overstate the length of a receive, so its start alone shows that it has been freed.
+void check_start(host::AddressRange range, Touch touch) {
+  check_addressable({range.begin, range.begin + std::min<size_t>(range.size(), 1)}, touch);
+}
+
 }  // namespace
+
+Result<> prepare_findings(const Settings& settings) {
+  auto known = settings.suppressions.empty() ? std::vector<Suppression>()
+                                             : read_suppressions(settings.suppressions);
+  if (!known) return pass_on(known);
+  const Tracer tracer = [] { return trace_of("called at", unwind()); };
+  configure_findings(settings.journal, settings.check ? tracer : nullptr, std::move(*known));
+  return {};
+}
 
 std::unique_ptr<Inspector> Inspector::create(core::Device& device, Faults::Disconnect disconnect) {
   const Settings& settings = device.settings();
-  const Tracer tracer = [] { return trace_of("called at", unwind()); };
-  configure_findings(settings.journal, settings.check ? tracer : nullptr);
   if (!settings.check && !settings.strict && settings.faults.is_empty() &&
-      settings.capture.empty()) {
+      settings.capture.empty() && trace_of_requests() == nullptr &&
+      !has_address_sanitizer(settings)) {
     return nullptr;
   }
   return std::unique_ptr<Inspector>(new Inspector(device, std::move(disconnect)));
 }
 
-Inspector::Inspector(core::Device& device, Faults::Disconnect disconnect) {
+Inspector::Inspector(core::Device& device, Faults::Disconnect disconnect)
+    : has_asan_(has_address_sanitizer(device.settings())) {
   const Settings& settings = device.settings();
-  if (settings.check) checker_.emplace(ledger_);
+  if (settings.check) checker_.emplace(ledger_, settings.check);
   if (settings.strict) strictness_.emplace(device, ledger_, lock_);
   if (!settings.faults.is_empty()) faults_.emplace(device, std::move(disconnect), lock_);
   if (!settings.capture.empty()) capture_.emplace(device);
+  if (const TraceFile* file = trace_of_requests()) trace_.emplace(*file);
   device.set_observer(*this);
 }
 
@@ -122,19 +143,22 @@ core::Observer::Admission Inspector::on_send_posted(core::QueuePair& qp,
   pending.opcode = request.opcode;
   pending.signalled = request.signalled;
   pending.fenced = request.fenced;
+  if (has_asan_) {
+    for (const auto& piece : pending.pieces) check_addressable(piece.range, Touch{fetches});
+  }
   if (checker_ && !checker_->on_send_posted(account, pending)) {
     request.forced_status = IBV_WC_LOC_PROT_ERR;
     pending.forget_memory();
   }
   const bool is_live = qp.can_send();
-  if (strictness_ && is_live && !Strictness::has_room(account, 1)) return Admission::queue_full;
+  if (strictness_ && is_live && !strictness_->has_room(account, 1)) return Admission::queue_full;
   compare_mtus(account, pending, request);
   bool waits = faults_ && faults_->on_send_posted(qp, request);
   if (strictness_ && is_live) {
     if (fetches) strictness_->poison(pending);
-    strictness_->defer(qp);
-    waits = true;
+    waits |= strictness_->defer(qp);
   }
+  if (trace_) trace_->on_send_posted(account, request);
   ledger_.add_send(account, std::move(pending));
   return waits ? Admission::defer : Admission::start;
 }
@@ -147,7 +171,7 @@ void Inspector::compare_mtus(const Account& account, const Pending& pending,
   if (ours == theirs || request.length <= core::bytes_of(std::min(ours, theirs))) return;
   const std::string words = fmt::format("its QP has a path MTU of {}, and the peer's has {}",
                                         core::bytes_of(ours), core::bytes_of(theirs));
-  if (strictness_) {
+  if (strictness_ && strictness_->applies(StrictRule::path_mtu)) {
     request.forced_status = IBV_WC_REM_INV_REQ_ERR;
     explain_call("path-mtu", "QP {:#x}: a {} fails with IBV_WC_REM_INV_REQ_ERR: {}",
                  account.qp->qp_num, core::describe(request.opcode, request.length, request.id),
@@ -159,7 +183,7 @@ void Inspector::compare_mtus(const Account& account, const Pending& pending,
 
 bool Inspector::has_room(core::QueuePair& qp, uint32_t count) {
   const Lock lock(lock_);
-  return !strictness_ || !qp.can_send() || Strictness::has_room(ledger_.account_of(qp), count);
+  return !strictness_ || !qp.can_send() || strictness_->has_room(ledger_.account_of(qp), count);
 }
 
 bool Inspector::may_start(core::QueuePair& qp) {
@@ -170,7 +194,9 @@ bool Inspector::may_start(core::QueuePair& qp) {
 void Inspector::on_send_retired(core::QueuePair& qp, const core::SendRequest& request,
                                 ibv_wc_status status) {
   const Lock lock(lock_);
-  ++ledger_.account_of(qp).retired;
+  Account& account = ledger_.account_of(qp);
+  if (trace_) trace_->on_send_retired(account, request, status);
+  ++account.retired;
   if (faults_) faults_->on_send_retired(qp, request);
   if (capture_) capture_->shared_memory().on_send_retired(qp, request, status);
 }
@@ -188,6 +214,10 @@ void Inspector::on_receive_posted(core::Resource& queue, core::DomainId domain,
   Account& account = ledger_.account_of(queue);
   Pending pending = Pending::of(queue.device().keys(), domain, request.id, request.length,
                                 request.segments(), core::Right::local_write);
+  if (has_asan_) {
+    for (const auto& piece : pending.pieces) check_start(piece.range, Touch::write);
+  }
+  if (trace_) trace_->on_receive_posted(account, request, pending);
   if (checker_) checker_->on_receive_posted(account, pending);
   if (strictness_) strictness_->poison(pending);
   ledger_.add_receive(account, std::move(pending));
@@ -199,12 +229,16 @@ void Inspector::on_receiver_not_ready(core::QueuePair& qp, uint8_t timer_code) {
 }
 
 bool Inspector::on_reached(core::QueuePair& qp, const core::RegionRecord& region,
-                           host::AddressRange range) {
+                           host::AddressRange range, core::Opcode opcode) {
+  if (has_asan_) check_addressable(range, Touch{opcode != core::Opcode::read});
   const Lock lock(lock_);
   return !checker_ || checker_->on_reached(qp, region, range);
 }
 
 bool Inspector::may_touch(const core::QueuePair& qp, const core::Buffers& buffers) {
+  if (has_asan_) {
+    for (const host::AddressRange range : buffers.ranges()) check_start(range, Touch::read);
+  }
   if (!checker_ || buffers.have_their_pages()) return true;
   const Lock lock(lock_);
   checker_->find_unmapped(ledger_.account_of(qp));
@@ -230,6 +264,7 @@ void Inspector::release_sends(Account& account, uint64_t end, bool have_succeede
 
 void Inspector::on_polled(const ibv_wc& completion) {
   const Lock lock(lock_);
+  if (trace_) trace_->on_polled(completion);
   Account* account = ledger_.account_of(completion.qp_num);
   if (account == nullptr) return;
   const bool is_success = completion.status == IBV_WC_SUCCESS;
@@ -244,6 +279,7 @@ void Inspector::on_polled(const ibv_wc& completion) {
   const core::QueuePair& qp = *account->qp;
   if (qp.shared_receives() != nullptr) account = &ledger_.account_of(*qp.shared_receives());
   const auto receive = ledger_.take_receive(*account, completion.wr_id);
+  if (trace_ && receive) trace_->on_received(*account, *receive, completion.status);
   if (capture_ && receive && is_success)
     capture_->shared_memory().on_received(qp, completion, *receive);
 }

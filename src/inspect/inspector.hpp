@@ -6,9 +6,13 @@
 #include "inspect/capture.hpp"
 #include "inspect/checker.hpp"
 #include "inspect/faults.hpp"
+#include "inspect/request_trace.hpp"
 #include "inspect/strictness.hpp"
 
 namespace farwire::inspect {
+
+// Before any device is made. It fails if the suppressions cannot be read.
+Result<> prepare_findings(const Settings& settings);
 
 // The device's observer. It keeps the ledger, and passes each event to the tools that are on.
 class Inspector final : public core::Observer {
@@ -36,8 +40,8 @@ class Inspector final : public core::Observer {
   void on_receive_posted(core::Resource& queue, core::DomainId domain,
                          const core::ReceiveRequest& request) override;
   void on_receiver_not_ready(core::QueuePair& qp, uint8_t timer_code) override;
-  bool on_reached(core::QueuePair& qp, const core::RegionRecord& region,
-                  host::AddressRange range) override;
+  bool on_reached(core::QueuePair& qp, const core::RegionRecord& region, host::AddressRange range,
+                  core::Opcode opcode) override;
   bool may_touch(const core::QueuePair& qp, const core::Buffers& buffers) override;
   void on_reset(core::QueuePair& qp) override;
   void on_polled(const ibv_wc& completion) override;
@@ -61,6 +65,8 @@ class Inspector final : public core::Observer {
   std::optional<Strictness> strictness_;
   std::optional<Faults> faults_;
   std::optional<Capture> capture_;
+  std::optional<RequestTrace> trace_;
+  bool has_asan_;
 };
 
 }  // namespace farwire::inspect

@@ -68,8 +68,8 @@ std::optional<wire::Aeth> answer_for(ibv_wc_status status, uint32_t messages) {
 }  // namespace
 
 bool SharedMemoryCapture::has_shared_memory() const {
-  const Wire wire = device_.settings().wire;
-  return file_ && (wire == Wire::automatic || wire == Wire::shm);
+  const Settings& settings = device_.settings();
+  return file_ && (settings.has_shared_memory() || settings.has_local_packets());
 }
 
 void SharedMemoryCapture::on_created(const core::QueuePair& qp) {

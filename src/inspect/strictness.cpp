@@ -46,13 +46,13 @@ uint64_t pinned_by(const Resource& resource) {
 }  // namespace
 
 Strictness::Strictness(core::Device& device, Ledger& ledger, Mutex& lock)
-    : Task(device.worker()), ledger_(ledger), lock_(lock) {
+    : Task(device.worker()), rules_(device.settings().strict), ledger_(ledger), lock_(lock) {
   device.worker().add(*this);
 }
 
 Result<> Strictness::charge(const Resource& resource) {
   const uint64_t bytes = pinned_by(resource);
-  if (bytes == 0) return {};
+  if (bytes == 0 || !applies(StrictRule::memlock)) return {};
   rlimit limit{};
   getrlimit(RLIMIT_MEMLOCK, &limit);
   const auto& named = resource.device().settings().memlock;
@@ -72,9 +72,11 @@ void Strictness::refund(const Resource& resource) {
   if (const auto charge = charges_.extract(&resource)) locked_bytes_ -= charge.mapped();
 }
 
-void Strictness::defer(core::QueuePair& qp) {
+bool Strictness::defer(core::QueuePair& qp) {
+  if (!applies(StrictRule::defer)) return false;
   const Instant now = Clock::now();
   if (waiting_.try_emplace(&qp, Wait{now}).second) schedule(now + longest_deferral);
+  return true;
 }
 
 bool Strictness::poll() {
@@ -97,7 +99,7 @@ bool Strictness::poll() {
 
 // Memory that another request is still using must stay as it is.
 void Strictness::poison(const Pending& request) const {
-  if (ledger_.overlaps_a_receive(request)) return;
+  if (!applies(StrictRule::poison) || ledger_.overlaps_a_receive(request)) return;
   const auto uses_it = [&](const Pending& other) { return other.overlaps(request); };
   for (const auto& [queue, account] : ledger_.accounts()) {
     if (std::ranges::any_of(account.sends, uses_it)) return;

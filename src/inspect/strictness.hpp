@@ -12,15 +12,18 @@ class Strictness final : Source, Task {
   // `lock` guards it and the ledger.
   Strictness(core::Device& device, Ledger& ledger, Mutex& lock);
 
+  bool applies(StrictRule rule) const { return rules_.has(rule); }
   Result<> charge(const core::Resource& resource);
   void refund(const core::Resource& resource);
 
   // In an adapter's send queue.
-  static bool has_room(const Account& account, uint32_t count) {
-    return account.posted - account.covered + count <= account.qp->capacities().max_send_wr;
+  bool has_room(const Account& account, uint32_t count) const {
+    return !applies(StrictRule::signalling) ||
+           account.posted - account.covered + count <= account.qp->capacities().max_send_wr;
   }
   // The QP's requests wait until the program has polled for a while, or has had time to go wrong.
-  void defer(core::QueuePair& qp);
+  // Says whether they do.
+  bool defer(core::QueuePair& qp);
   bool may_start(core::QueuePair& qp) const { return !waiting_.contains(&qp); }
   void forget(core::QueuePair& qp) { waiting_.erase(&qp); }
   // For a receive, a Read or an atomic, before the ledger has it.
@@ -38,6 +41,7 @@ class Strictness final : Source, Task {
   void on_thread_start() override {}
   void run(Instant /*now*/) override REQUIRES(worker_lock) { poll(); }
 
+  Rules<StrictRule> rules_;
   Ledger& ledger_;
   Mutex& lock_;
   std::unordered_map<core::QueuePair*, Wait> waiting_;

@@ -110,7 +110,7 @@ bool is_ours(const Dl_info& object) {
   return folder_of(object) == folder_of(object_at(reinterpret_cast<uintptr_t>(&is_ours)));
 }
 
-std::string describe_frame(uintptr_t address, const Dl_info& object) {
+void add_frame(Trace& trace, uintptr_t address, const Dl_info& object) {
   Place place;
   std::unique_lock<Mutex> lock;
   if (Symbolizer* symbolizer = symbolizers().back()) {
@@ -119,9 +119,21 @@ std::string describe_frame(uintptr_t address, const Dl_info& object) {
   }
   const char* function = place.function != nullptr ? place.function : object.dli_sname;
   const std::string name = function != nullptr ? demangled(function) : "?";
-  if (place.file != nullptr) return fmt::format("{} at {}:{}", name, place.file, place.line);
-  return fmt::format("{} in {}+{:#x}", name, object.dli_fname != nullptr ? object.dli_fname : "?",
-                     address - reinterpret_cast<uintptr_t>(object.dli_fbase));
+  const std::string_view file = object.dli_fname != nullptr ? object.dli_fname : "?";
+  trace.frames.push_back(
+      place.file != nullptr ? fmt::format("{} at {}:{}", name, place.file, place.line)
+                            : fmt::format("{} in {}+{:#x}", name, file,
+                                          address - reinterpret_cast<uintptr_t>(object.dli_fbase)));
+  // Without its parameters, and the suffix of a copy that the compiler has made.
+  const std::string bare = name.substr(0, name.find_first_of("(.", 1));
+  const std::string_view library = file.substr(file.rfind('/') + 1);
+  if (function != nullptr) trace.places.push_back(bare);
+  trace.places.emplace_back(library);
+  // An inline function of verbs.h tells no caller from another, and nor does `main`.
+  const bool is_inline =
+      bare.starts_with("ibv_") || bare.starts_with("__ibv_") || bare.starts_with("rdma_post_");
+  if (trace.origin.empty() && !is_inline)
+    trace.origin = function != nullptr && bare != "main" ? bare : library;
 }
 
 }  // namespace
@@ -144,7 +156,7 @@ Trace trace_of(std::string title, const Stack& stack) {
   for (const uintptr_t returns_to : stack) {
     const Dl_info object = object_at(returns_to - 1);
     if (is_ours(object)) continue;
-    trace.frames.push_back(describe_frame(returns_to - 1, object));
+    add_frame(trace, returns_to - 1, object);
     if (trace.frames.back().starts_with("main ") || trace.frames.size() == most_frames_shown) break;
   }
   return trace;

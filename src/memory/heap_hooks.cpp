@@ -12,6 +12,7 @@
 #include "memory/kernel_copy.hpp"
 #include "memory/malloc_chunk.hpp"
 #include "memory/watch.hpp"
+#include "util/valgrind.hpp"
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
 extern "C" {
@@ -181,7 +182,8 @@ void install_heap_hooks() {
                                               before_sanitizer_frees);
     return;
   }
-  if (farwire_memory_hooks == nullptr) return;
+  // Valgrind puts its own allocator behind glibc's names.
+  if (farwire_memory_hooks == nullptr || is_under_valgrind()) return;
   auto& [current, next, heaps] = *farwire_memory_hooks();
   if (!is_glibcs(next)) return;
   sbrk(0);  // glibc learns the break on first use.

@@ -9,6 +9,7 @@
 #include "memory/backing.hpp"
 #include "runtime/device_handles.hpp"
 #include "runtime/last_thread.hpp"
+#include "settings/variables.hpp"
 #include "util/cancellation.hpp"
 #include "util/log.hpp"
 
@@ -75,6 +76,9 @@ Result<Settings> read_settings() {
   if (!settings) return settings;
   set_quiet(settings->quiet);
   insist_on_failures(settings->verbose);
+  if (static bool has_warned = false; !std::exchange(has_warned, true)) {
+    for (const UnknownVariable& variable : unknown_variables()) warn("{}", variable.warning);
+  }
   return settings;
 }
 

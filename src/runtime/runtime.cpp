@@ -4,6 +4,7 @@
 
 #include "cm/ib/ib_connector.hpp"
 #include "cm/iwarp/iwarp_connector.hpp"
+#include "inspect/sanitizers.hpp"
 #include "runtime/device_handles.hpp"
 #include "worker/gathering.hpp"
 #include "worker/wait.hpp"
@@ -20,8 +21,11 @@ constexpr int most_naps_for_posts = 100;
 
 // Assembly
 
-Result<std::unique_ptr<Runtime>> Runtime::create(const Settings& settings) {
-  std::unique_ptr<Runtime> runtime(new Runtime(settings));
+Result<std::unique_ptr<Runtime>> Runtime::create(Settings settings) {
+  // A sanitizer sees only what its own process does.
+  if (inspect::has_sanitizer(settings)) settings.shm_tier = ShmTier::ring;
+  if (auto ready = inspect::prepare_findings(settings); !ready) return pass_on(ready);
+  std::unique_ptr<Runtime> runtime(new Runtime(std::move(settings)));
   if (auto assembled = runtime->assemble(); !assembled) return pass_on(assembled);
   return runtime;
 }
@@ -84,18 +88,24 @@ Result<> Runtime::add_device(host::PortIdentity identity,
     if (!shared_memory) return pass_on(shared_memory);
     stack.shared_memory = std::move(*shared_memory);
   }
-  if (settings_.has_roce()) stack.roce = std::make_unique<roce::RoceTransport>(device);
+  if (settings_.has_roce() || settings_.has_local_packets())
+    stack.roce = std::make_unique<roce::RoceTransport>(device);
   if (settings_.wire == Wire::iwarp) {
     if (!iwarp_) iwarp_ = std::make_unique<iwarp::IwarpTransport>(device);
     device.add_transport(*iwarp_);
   }
+  if (settings_.fabric.empty() && settings_.node.empty()) return {};
+  if (auto joined = device.join_fabric(); !joined) return joined;
+  if (stack.roce) stack.roce->follow_fabric();
+  if (iwarp_ && &iwarp_->device() == &device) iwarp_->follow_fabric();
   return {};
 }
 
 std::unique_ptr<cm::Connector> Runtime::make_connector() {
   if (iwarp_) return std::make_unique<cm::IwarpConnector>(*iwarp_);
   const auto& roce = stacks_.front().roce;
-  return std::make_unique<cm::IbConnector>(device(0), roce ? &roce->management_port() : nullptr);
+  return std::make_unique<cm::IbConnector>(
+      device(0), settings_.has_roce() ? &roce->management_port() : nullptr);
 }
 
 // Contexts

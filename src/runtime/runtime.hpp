@@ -23,7 +23,7 @@ class Runtime {
   using FillTables = void (*)(verbs_context& context);
   enum class Ending : uint8_t { exit, exec };
 
-  static Result<std::unique_ptr<Runtime>> create(const Settings& settings);
+  static Result<std::unique_ptr<Runtime>> create(Settings settings);
   ~Runtime();
 
   const Settings& settings() const { return settings_; }

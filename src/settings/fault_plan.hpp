@@ -34,13 +34,12 @@ struct FaultPlan {
   std::vector<FailingCall> calls;
 
   static Result<FaultPlan> parse(std::string_view text);
-  bool touches_packets() const {
-    return loss + duplication + reordering + corruption > 0 || delay > Duration{};
+  bool damages_packets() const { return loss + duplication + reordering + corruption > 0; }
+  bool touches_packets() const { return damages_packets() || delay > Duration{}; }
+  bool counts_calls() const {
+    return qp_error || disconnect || port_down || device_fatal || !calls.empty();
   }
-  bool is_empty() const {
-    return !touches_packets() && !qp_error && !disconnect && !port_down && !device_fatal &&
-           calls.empty();
-  }
+  bool is_empty() const { return !touches_packets() && !counts_calls(); }
 };
 
 }  // namespace farwire

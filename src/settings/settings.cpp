@@ -117,16 +117,20 @@ Result<> store_interfaces(Settings& settings, std::string_view text) {
   return {};
 }
 
-// The name becomes a folder under /sys/class/infiniband, and programs split lists at ',' and ':'.
-Result<> store_device_name(Settings& settings, std::string_view text) {
+// The name becomes that of a file, and lists are split at ',' and ':'.
+Result<> check_name(std::string_view text, std::string_view example) {
   const bool plain = lower_case(text).find_first_not_of(
                          "abcdefghijklmnopqrstuvwxyz0123456789_-.") == std::string::npos;
-  if (!plain || text.size() > longest_device_name || text.front() == '.') {
-    return fail(EINVAL,
-                "'{}' is not valid; use up to {} letters, digits, '_', '-' and '.', with no '.' "
-                "first, such as mlx5_0",
-                text, longest_device_name);
-  }
+  if (plain && !text.empty() && text.size() <= longest_device_name && text.front() != '.')
+    return {};
+  return fail(EINVAL,
+              "'{}' is not valid; use up to {} letters, digits, '_', '-' and '.', with no '.' "
+              "first, such as {}",
+              text, longest_device_name, example);
+}
+
+Result<> store_device_name(Settings& settings, std::string_view text) {
+  if (auto checked = check_name(text, "mlx5_0"); !checked) return checked;
   settings.device_name = text;
   return {};
 }
@@ -151,6 +155,12 @@ Result<> store_id(uint32_t& setting, uint32_t largest, std::string_view text) {
 template <bool Settings::*Flag>
 Result<> store_switch(Settings& settings, std::string_view text) {
   return store_choice(settings.*Flag, switches, text);
+}
+
+template <std::string Settings::*Path>
+Result<> store_path(Settings& settings, std::string_view text) {
+  settings.*Path = text;
+  return {};
 }
 
 Result<> store_faults(Settings& settings, std::string_view text) {
@@ -227,10 +237,7 @@ constexpr auto options = std::to_array<SettingOption>({
      }},
     {"--keep-counters", "FARWIRE_KEEP_COUNTERS", "FOLDER",
      "Leave each process's counters in this folder, for farwire stat --from",
-     [](Settings& settings, std::string_view text) {
-       settings.counter_folder = text;
-       return Result<>{};
-     }},
+     store_path<&Settings::counter_folder>},
     {"--memlock", "FARWIRE_MEMLOCK", "SIZE",
      "The limit on locked memory that programs see, or unlimited",
      [](Settings& settings, std::string_view text) -> Result<> {
@@ -243,17 +250,36 @@ constexpr auto options = std::to_array<SettingOption>({
     {"--quiet", "FARWIRE_QUIET", nullptr, "Print nothing from inside the program",
      store_switch<&Settings::quiet>},
     {"--check", "FARWIRE_CHECK", nullptr,
-     "Report the bugs that adapters let pass, with call stacks", store_switch<&Settings::check>},
-    {"--strict", "FARWIRE_STRICT", nullptr, "Be as unkind as an adapter may be",
-     store_switch<&Settings::strict>},
+     "Report the bugs that adapters let pass; --check=all,-leak chooses which",
+     [](Settings& settings, std::string_view text) {
+       return rules_from(text, check_rule_names).map([&](uint32_t on) { settings.check = {on}; });
+     }},
+    {"--strict", "FARWIRE_STRICT", nullptr,
+     "Be as unkind as an adapter may be; --strict=all,-poison chooses how",
+     [](Settings& settings, std::string_view text) {
+       return rules_from(text, strict_rule_names).map([&](uint32_t on) { settings.strict = {on}; });
+     }},
+    {"--suppressions", "FARWIRE_SUPPRESSIONS", "FILE", "Leave out the findings that it lists",
+     store_path<&Settings::suppressions>},
+    {"--sanitizers", "FARWIRE_SANITIZERS", "on|off",
+     "Whether to show requests to AddressSanitizer and Valgrind (default: on)",
+     store_switch<&Settings::serves_sanitizers>},
+    {"--fabric", "FARWIRE_FABRIC", "FOLDER", "Join a network that farwire fault can break",
+     store_path<&Settings::fabric>},
+    {"--node", "FARWIRE_NODE", "NAME", "The node of that fabric to run on",
+     [](Settings& settings, std::string_view text) {
+       return check_node_name(text).map([&] { settings.node = text; });
+     }},
     {"--fault", "FARWIRE_FAULT", "SPEC", "Cause faults, as in loss=2%,qp-error=100", store_faults},
     {"--seed", "FARWIRE_SEED", "NUMBER", "For --fault and --poll-policy random (default: 1)",
      store_seed},
     {"--capture", "FARWIRE_CAPTURE", "FILE", "Record the traffic for Wireshark",
-     [](Settings& settings, std::string_view text) {
-       settings.capture = text;
-       return Result<>{};
-     }},
+     store_path<&Settings::capture>},
+    {"--trace", "FARWIRE_TRACE", "FILE", "Record each call and completion; for Perfetto if .json",
+     store_path<&Settings::trace>},
+    {"--trace-data", "FARWIRE_TRACE_DATA", "on|off",
+     "Whether the trace has posts and completions (default: on)",
+     store_switch<&Settings::traces_data>},
 });
 
 }  // namespace
@@ -304,6 +330,11 @@ std::string Settings::name_of_device(unsigned index) const {
   const std::string_view stem(device_name.data(), device_name.size() - digits);
   const uint64_t first = count_from(device_name.substr(stem.size())).value_or(0);
   return fmt::format("{}{:0{}}", stem, first + index, std::max<size_t>(digits, 1));
+}
+
+Result<> check_node_name(std::string_view name) {
+  if (name.starts_with('-')) return fail(EINVAL, "'{}' is not valid; it begins with '-'", name);
+  return check_name(name, "server-1");
 }
 
 Result<bool> switch_from(std::string_view text) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "settings/fault_plan.hpp"
+#include "settings/rules.hpp"
 #include "util/error.hpp"
 #include "util/time.hpp"
 
@@ -62,11 +63,17 @@ struct Settings {
 
   bool verbose = false;  // Explain failed calls that are only probes too.
   bool quiet = false;
-  bool check = false;
-  bool strict = false;
+  Rules<CheckRule> check;
+  Rules<StrictRule> strict;
+  bool serves_sanitizers = true;
+  std::string suppressions;
   FaultPlan faults;
   uint64_t seed = 1;
   std::string capture;
+  std::string trace;
+  bool traces_data = true;
+  std::string fabric;  // Its folder, or empty.
+  std::string node;
   // Where a launcher that stays collects findings. It is not the user's to set.
   static constexpr const char* journal_variable = "FARWIRE_JOURNAL";
   std::string journal;
@@ -74,7 +81,13 @@ struct Settings {
   // Fails on a value that it does not understand, naming the variable and the valid values.
   static Result<Settings> from_environment();
 
-  bool has_shared_memory() const { return wire == Wire::automatic || wire == Wire::shm; }
+  // A fabric needs packets to lose, so there they take the place of shared memory.
+  bool has_local_packets() const {
+    return !fabric.empty() && (wire == Wire::automatic || wire == Wire::shm);
+  }
+  bool has_shared_memory() const {
+    return fabric.empty() && (wire == Wire::automatic || wire == Wire::shm);
+  }
   bool has_roce() const { return wire == Wire::automatic || wire == Wire::roce; }
   // Fails if the options about the devices contradict each other.
   Result<unsigned> device_count() const;
@@ -98,6 +111,9 @@ struct SettingOption {
 };
 
 std::span<const SettingOption> setting_options();
+
+// Fails unless it suits a file's name and a list.
+Result<> check_node_name(std::string_view name);
 
 // "on", "0" and the like.
 Result<bool> switch_from(std::string_view text);

@@ -1,5 +1,5 @@
 add_library(farwire_util STATIC descriptor.cpp error.cpp findings.cpp log.cpp
-            mapping.cpp mutex.cpp random.cpp text.cpp)
+            mapping.cpp mutex.cpp random.cpp suppressions.cpp text.cpp)
 target_include_directories(farwire_util PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(farwire_util SYSTEM PUBLIC ${FARWIRE_VERBS_INCLUDE_DIR}
                            ${FARWIRE_RDMACM_INCLUDE_DIR})

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "util/format.hpp"
+#include "util/suppressions.hpp"
 
 // What farwire has to say about a program's mistakes. Each finding is printed, and is written to
 // the launcher's journal if there is one.
@@ -15,6 +16,8 @@ namespace farwire {
 struct Trace {
   std::string title;
   std::vector<std::string> frames;
+  std::vector<std::string> places{};  // Their functions and files, as suppressions name them.
+  std::string origin{};               // The one of those that tells it best from others.
 };
 
 struct Finding {
@@ -29,13 +32,22 @@ struct JournalEntry {
   int pid;
   std::string process;
   Finding finding;
+  std::string suppression;  // The line that has suppressed it, or else one that would.
+};
+struct Journal {
+  std::vector<JournalEntry> findings;
+  std::vector<JournalEntry> suppressed;
+  std::vector<std::string> counter_files;
 };
 // A line that a killed process left unfinished is dropped.
-std::vector<JournalEntry> parse_journal(std::string_view text);
+Journal parse_journal(std::string_view text);
 
 // Before any finding. `journal` may be empty, and `tracer` null.
 using Tracer = Trace (*)();
-void configure_findings(std::string journal, Tracer tracer);
+void configure_findings(std::string journal, Tracer tracer,
+                        std::vector<Suppression> suppressions = {});
+// Tells the launcher, which may have chosen another folder.
+void note_counter_file(const std::string& path);
 uint64_t error_count();
 
 void record(const Finding& finding) noexcept;

@@ -60,6 +60,12 @@ std::string lower_case(std::string_view text) {
   return result;
 }
 
+std::string keyword(std::string_view text) {
+  std::string word = lower_case(text);
+  std::ranges::replace(word, '_', '-');
+  return word;
+}
+
 std::string shell_word(std::string_view text) {
   constexpr std::string_view plain =
       "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+,-./:@_";

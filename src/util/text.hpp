@@ -13,6 +13,8 @@ namespace farwire {
 
 std::string_view trimmed(std::string_view text);
 std::string lower_case(std::string_view text);
+// In lower case, with hyphens for underscores.
+std::string keyword(std::string_view text);
 // Replaces control characters and invalid UTF-8 with \xNN, so that text from a user or a peer
 // cannot drive a terminal.
 std::string printable(std::string_view text);

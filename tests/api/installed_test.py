@@ -18,6 +18,7 @@ STAGE = tempfile.TemporaryDirectory()
 PREFIX = Path(STAGE.name) / "moved"
 FARWIRE = PREFIX / "bin" / "farwire"
 EXAMPLES = Path(STAGE.name) / "examples"
+CTEST = ["ctest", "--test-dir", EXAMPLES, "--output-on-failure"]
 
 
 def run(*command, status=0, **environment):
@@ -46,13 +47,18 @@ class Examples(unittest.TestCase):
         run("cmake", "--build", EXAMPLES)
 
     def test_each_gives_its_result(self):
-        output = run("ctest", "--test-dir", EXAMPLES, "--output-on-failure").stdout
+        output = run(*CTEST, "--label-exclude", "faults").stdout
         if "Skipped" in output:
             self.skipTest("there is no mpirun")
 
     def test_the_checker_finds_nothing_in_them(self):
         checked = ["--check", "--strict", "--require-traffic", "--error-exitcode", "9"]
-        run(FARWIRE, "run", *checked, "--", "ctest", "--test-dir", EXAMPLES, "--verbose")
+        run(FARWIRE, "run", *checked, "--", *CTEST, "--label-exclude", "faults")
+
+    def test_a_fabric_shows_the_failover_bug_to_a_user_with_no_privileges(self):
+        nobody = ["unshare", "--map-user=65534", "--map-group=65534"]
+        output = run(*nobody, *CTEST, "--label-regex", "faults", "--parallel", "6").stdout
+        self.assertIn("0 tests failed out of 6", output)
 
     def test_the_launcher_and_its_variables_apply(self):
         tour = EXAMPLES / "tour"

@@ -35,7 +35,8 @@ user_program(browse-tsan browse.c FLAGS -fsanitize=thread)
 user_program(transfer transfer.c LIBRARIES ${rdma})
 user_program(transfer-asan transfer.c FLAGS -fsanitize=address LIBRARIES ${rdma})
 user_program(transfer-tsan transfer.c FLAGS -fsanitize=thread LIBRARIES ${rdma})
-foreach(name IN ITEMS mistakes lucky traffic)
+user_program(freed-asan freed.c FLAGS -O0 -g -fsanitize=address LIBRARIES ${rdma})
+foreach(name IN ITEMS mistakes lucky traffic freed node)
   user_program(${name} ${name}.c FLAGS -O0 -g LIBRARIES ${rdma})
 endforeach()
 
@@ -71,9 +72,24 @@ client_test(path loopback)
 client_test(inspection veth)
 client_test(mistakes veth)
 client_test(debugging veth)
+client_test(findings veth)
+client_test(trace veth)
 client_test(discovery veth)
 client_test(loading veth)
 client_test(tools veth)
+
+# fabric_test(NAME NETWORK LABEL CLASS...)
+function(fabric_test name network label)
+  list(TRANSFORM ARGN PREPEND fabric_test.)
+  add_test(NAME clients.fabric.${name}
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-installed ${PROJECT_BINARY_DIR} ${network} ${ARGN})
+  set_tests_properties(clients.fabric.${name} PROPERTIES LABELS ${label} SKIP_RETURN_CODE 77
+                       TIMEOUT 600)
+endfunction()
+
+fabric_test(usual loopback clients Commands Auto Iwarp)
+fabric_test(more loopback long Shm Roce NewConnections)
+fabric_test(hosts namespaces long Hosts IwarpHosts)
 
 include(middleware.cmake)
 

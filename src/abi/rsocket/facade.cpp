@@ -23,12 +23,12 @@ msghdr message_of(const iovec* parts, int count) {
 
 ssize_t receive(int fd, const iovec* parts, int count, int flags) {
   msghdr message = message_of(parts, count);
-  return farwire_rrecvmsg(fd, &message, flags);
+  return farwire_traced_rrecvmsg(fd, &message, flags);
 }
 
 ssize_t transmit(int fd, const iovec* parts, int count, int flags) {
   const msghdr message = message_of(parts, count);
-  return farwire_rsendmsg(fd, &message, flags);
+  return farwire_traced_rsendmsg(fd, &message, flags);
 }
 
 }  // namespace

@@ -61,6 +61,7 @@ void farwire::abi::fill_tables(verbs_context& context) {
   context.context.ops._compat_query_port = farwire_ibv_query_port;
   context.query_port = query_port;
   context.query_device_ex = query_device_ex;
+  trace_tables(context);
 }
 
 ibv_device** farwire_ibv_get_device_list(int* count) {

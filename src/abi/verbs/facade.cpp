@@ -78,20 +78,20 @@ ibv_mr* register_extended(ibv_pd* pd, RegionAttributes* attributes) {
 }  // namespace newer
 
 ibv_mr* ibv_reg_mr(ibv_pd* pd, void* address, size_t length, int access) {
-  return farwire_ibv_reg_mr_iova2(pd, address, length, reinterpret_cast<uintptr_t>(address),
-                                  access);
+  return farwire_traced_ibv_reg_mr_iova2(pd, address, length, reinterpret_cast<uintptr_t>(address),
+                                         access);
 }
 
 ibv_mr* ibv_reg_mr_iova(ibv_pd* pd, void* address, size_t length, uint64_t iova, int access) {
-  return farwire_ibv_reg_mr_iova2(pd, address, length, iova, access);
+  return farwire_traced_ibv_reg_mr_iova2(pd, address, length, iova, access);
 }
 
 ibv_ah* ibv_create_ah_from_wc(ibv_pd* pd, ibv_wc* completion, ibv_grh* header, uint8_t port) {
   ibv_ah_attr address;
-  if (farwire_ibv_init_ah_from_wc(pd->context, port, completion, header, &address) != 0) {
+  if (farwire_traced_ibv_init_ah_from_wc(pd->context, port, completion, header, &address) != 0) {
     return nullptr;
   }
-  return farwire_ibv_create_ah(pd, &address);
+  return farwire_traced_ibv_create_ah(pd, &address);
 }
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

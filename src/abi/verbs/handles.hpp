@@ -33,6 +33,8 @@ void fill_memory_calls(verbs_context& context);
 void fill_domain_calls(verbs_context& context);
 void fill_extended_calls(verbs_context& context);
 void fill_data_path(ibv_context& context);
+// Last, and only under --trace does it change them.
+void trace_tables(verbs_context& context);
 
 // Makes a QP with `create`, whose PD is null if none was given, and adds what else is asked for.
 using CreateQp = std::function<Result<core::QueuePair*>(ibv_pd*, ibv_qp_init_attr&)>;

@@ -59,7 +59,7 @@ Calls load_engine() {
     library = dlopen((engine_path.empty() ? find_engine() : engine_path).c_str(), RTLD_NOW);
     if (library == nullptr) fail(Errc::system, "cannot load farwire's engine: {}", dlerror());
   }
-  auto calls = look_up(library, "farwire_");
+  auto calls = look_up(library, "farwire_traced_");
   void* const last_cause = dlsym(library, "farwire_last_cause");
   void* const leave_failures = dlsym(library, "farwire_leave_failures_to_api");
   if (!calls || last_cause == nullptr || leave_failures == nullptr) {

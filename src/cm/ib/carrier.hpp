@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "wire/cm_message.hpp"
 #include "worker/worker.hpp"
@@ -23,6 +24,9 @@ class Carrier : public std::enable_shared_from_this<Carrier> {
   virtual void send(const wire::CmMessage& message) = 0;
   // Whether it leads to another user of this host.
   virtual bool is_other_users() const { return false; }
+
+  // In a fabric, where its last message came from.
+  std::string node;
 };
 
 }  // namespace farwire::cm

@@ -8,8 +8,9 @@ namespace farwire::cm {
 ExchangeDriver::ExchangeDriver(IbConnector& connector, bool is_remote)
     : Task(connector.device().worker()),
       connector_(connector),
-      exchange_(*this, connector.unused_id(is_remote), random_bits(),
-                is_remote ? Exchange::Delivery::lossy : Exchange::Delivery::reliable),
+      exchange_(
+          *this, connector.unused_id(is_remote), random_bits(),
+          connector.may_lose(is_remote) ? Exchange::Delivery::lossy : Exchange::Delivery::reliable),
       is_remote_(is_remote) {
   connector_.add(*this);
 }
@@ -19,6 +20,7 @@ ExchangeDriver::ExchangeDriver(const ExchangeDriver* predecessor)
       connector_(predecessor->connector_),
       exchange_(*this, predecessor->exchange_),
       carrier_(predecessor->carrier_),
+      own_address_(predecessor->own_address_),
       is_remote_(predecessor->is_remote_),
       request_key_(predecessor->request_key_) {
   connector_.add(*this);
@@ -32,7 +34,12 @@ void ExchangeDriver::answer_for(const wire::CmMessage& request) {
   connector_.add(*this);
 }
 
+void ExchangeDriver::send(const wire::CmMessage& message) {
+  if (!connector_.is_port_down(own_address_)) carrier_->send(message);
+}
+
 void ExchangeDriver::on_message(const wire::CmMessage& message) {
+  if (connector_.is_port_down(own_address_)) return;
   exchange_.on_message(Clock::now(), message);
   schedule(exchange_.deadline());
 }

@@ -44,11 +44,12 @@ class ExchangeDriver : protected Exchange::Owner, protected Task {
   explicit ExchangeDriver(const ExchangeDriver* predecessor);
 
   void answer_for(const wire::CmMessage& request);
-  void send(const wire::CmMessage& message) final { carrier_->send(message); }
+  void send(const wire::CmMessage& message) final;
 
   IbConnector& connector_;
   Exchange exchange_;
   std::shared_ptr<Carrier> carrier_;
+  host::IpAddress own_address_;  // It tells which port the exchange uses.
 
  private:
   bool is_remote_;

@@ -3,6 +3,7 @@
 #include "cm/ib/ib_request.hpp"
 #include "cm/ib/ib_session.hpp"
 #include "cm/ib/local_carrier.hpp"
+#include "core/device/fabric_port.hpp"
 #include "util/log.hpp"
 #include "util/random.hpp"
 #include "worker/wait.hpp"
@@ -118,9 +119,10 @@ Result<std::unique_ptr<Session>> IbConnector::connect(const Path& path, const Te
 wire::CommunicationId IbConnector::unused_id(bool is_remote) const {
   for (;;) {
     auto bits = static_cast<uint32_t>(random_bits());
-    if (is_remote) {
-      bits = static_cast<uint32_t>(remote_hosts_->slot()) << id_bits_within_slot |
-             bits >> (32 - id_bits_within_slot);
+    if (may_lose(is_remote)) {
+      const host::SlotNumber slot = is_remote ? remote_hosts_->slot() : device_.fabric()->slot();
+      bits =
+          static_cast<uint32_t>(slot) << id_bits_within_slot | bits >> (32 - id_bits_within_slot);
     }
     const wire::CommunicationId id{bits};
     if (bits != 0 && !drivers_.contains(id)) return id;
@@ -202,9 +204,40 @@ void IbConnector::start_session(IbListener& listener, Carrier& carrier,
   listener.observer().on_request(std::move(session), request.path, request.terms);
 }
 
+bool IbConnector::is_port_down(const host::IpAddress& own) const {
+  core::FabricPort* fabric = device_.fabric();
+  return fabric != nullptr && fabric->plan().is_down(fabric->end_at(own));
+}
+
+// The sender's id has its slot. Each side minds its own port, so only the nodes count here.
+void IbConnector::cross_fabric(Carrier& carrier, const host::IpAddress& sender,
+                               const wire::CmMessage& message,
+                               const std::function<void()>& arrive) {
+  core::FabricPort* fabric = device_.fabric();
+  if (fabric == nullptr) return arrive();
+  const auto slot = host::SlotNumber(static_cast<uint32_t>(message.from) >> id_bits_within_slot);
+  const std::string node = fabric->member_at(sender, slot).node;
+  if (!node.empty()) carrier.node = node;
+  fabric->carry(fabric->fate_of({carrier.node, ""}, {fabric->end().node, ""}), arrive);
+}
+
 void IbConnector::on_message(Carrier& carrier, const wire::CmMessage& message) {
+  cross_fabric(carrier, host::IpAddress::loopback(true), message,
+               [this, kept = carrier.shared_from_this(), message]()
+                   REQUIRES(worker_lock) { take_local(*kept, message); });
+}
+
+void IbConnector::on_message(RemoteCarrier& carrier, const wire::CmMessage& message) {
+  cross_fabric(carrier, carrier.peer().remote, message,
+               [this, kept = carrier.shared_from_this(), message]() REQUIRES(worker_lock) {
+                 take_remote(static_cast<RemoteCarrier&>(*kept), message);
+               });
+}
+
+void IbConnector::take_local(Carrier& carrier, const wire::CmMessage& message) {
   if (deliver(carrier, message)) return;
   auto request = read_request(message);
+  if (request && is_port_down(request->path.local.ip)) return;
   IbListener* listener = listener_for(request);
   if (listener == nullptr) return carrier.send(no_such_service(message));
   Path& path = request->path;
@@ -221,8 +254,8 @@ void IbConnector::on_message(Carrier& carrier, const wire::CmMessage& message) {
 }
 
 // Nothing is kept of a request that is not taken.
-void IbConnector::on_message(RemoteCarrier& carrier, const wire::CmMessage& message) {
-  if (deliver(carrier, message)) return;
+void IbConnector::take_remote(RemoteCarrier& carrier, const wire::CmMessage& message) {
+  if (is_port_down(carrier.peer().local) || deliver(carrier, message)) return;
   auto request = read_request(message);
   IbListener* listener = listener_for(request);
   const auto& peer = carrier.peer();
@@ -249,7 +282,22 @@ void IbConnector::on_message(RemoteCarrier& carrier, const wire::CmMessage& mess
   start_session(*listener, carrier, message, *request);
 }
 
+// The news of a death waits for a partition to heal, and follows the last messages.
 void IbConnector::on_peer_lost(Carrier& carrier) {
+  core::FabricPort* fabric = device_.fabric();
+  if (fabric == nullptr) return lose_peer(carrier);
+  const auto lost = carrier.shared_from_this();
+  std::erase_if(outgoing_, [&](const auto& entry) { return entry.second.lock() == lost; });
+  const auto [is_cut, faults] =
+      fabric->plan().between({carrier.node, ""}, {fabric->end().node, ""});
+  const auto again = [this, lost, is_held = is_cut]() REQUIRES(worker_lock) {
+    is_held ? on_peer_lost(*lost) : lose_peer(*lost);
+  };
+  const Duration wait = is_cut ? 50ms : faults.delay;
+  if (wait == Duration{} || !fabric->call_after(wait, again)) lose_peer(carrier);
+}
+
+void IbConnector::lose_peer(Carrier& carrier) {
   const auto lost = carrier.shared_from_this();
   std::erase_if(outgoing_, [&](const auto& entry) { return entry.second.lock() == lost; });
   incoming_.erase(lost);

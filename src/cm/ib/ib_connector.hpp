@@ -58,6 +58,9 @@ class IbConnector final : public Connector,
   std::string obstacle() REQUIRES(worker_lock) {
     return remote_hosts_ ? remote_hosts_->obstacle() : "";
   }
+  bool may_lose(bool is_remote) const { return is_remote || device_.fabric() != nullptr; }
+  // By a fault of the fabric.
+  bool is_port_down(const host::IpAddress& own) const;
   wire::CommunicationId unused_id(bool is_remote) const;
   // A driver takes over from any other with the same id or request.
   void add(ExchangeDriver& driver);
@@ -83,6 +86,12 @@ class IbConnector final : public Connector,
   Result<> open_network() REQUIRES(worker_lock);
   bool faces_other_hosts(const host::Binding& binding) const;
   void offer_to_other_hosts(IbListener& listener, const Result<>& opened) REQUIRES(worker_lock);
+  // Calls `arrive` when a message has crossed the fabric, if there is one and it does.
+  void cross_fabric(Carrier& carrier, const host::IpAddress& sender, const wire::CmMessage& message,
+                    const std::function<void()>& arrive);
+  void take_local(Carrier& carrier, const wire::CmMessage& message) REQUIRES(worker_lock);
+  void take_remote(RemoteCarrier& carrier, const wire::CmMessage& message) REQUIRES(worker_lock);
+  void lose_peer(Carrier& carrier) REQUIRES(worker_lock);
   // False for a new request.
   bool deliver(Carrier& carrier, const wire::CmMessage& message) REQUIRES(worker_lock);
   ExchangeDriver* driver_for(const Carrier& carrier, const wire::CmMessage& message) const;

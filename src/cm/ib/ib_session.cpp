@@ -4,6 +4,7 @@
 
 #include "cm/ib/ib_request.hpp"
 #include "core/device/attributes.hpp"
+#include "core/device/fabric_port.hpp"
 #include "util/log.hpp"
 
 namespace farwire::cm {
@@ -16,7 +17,8 @@ using State = Exchange::State;
 IbSession::~IbSession() {
   try {
     exchange_.abandon(Clock::now());
-    if (is_remote() && !exchange_.is_settled()) connector_.keep_in_time_wait(*this);
+    if (connector_.may_lose(is_remote()) && !exchange_.is_settled())
+      connector_.keep_in_time_wait(*this);
   } catch (const std::bad_alloc&) {
     warn("out of memory: a peer was not told that its connection has ended");
   }
@@ -26,6 +28,7 @@ Result<> IbSession::connect(const Path& path, const Terms& ours) {
   auto request = make_request(*connector_.port_of(path).identity(), path, ours);
   if (!request) return pass_on(request);
   path_ = path;
+  own_address_ = path.local.ip;
   request_ = std::make_unique<wire::CmMessage::Body>(*request);
   return send_request();
 }
@@ -90,6 +93,7 @@ void IbSession::take_request(std::shared_ptr<Carrier> carrier, const wire::CmMes
                              const Path& path) {
   carrier_ = std::move(carrier);
   path_ = path;
+  own_address_ = path.local.ip;
   answer_for(request);
   on_message(request);
 }
@@ -217,6 +221,10 @@ void IbSession::on_unanswered(wire::Subject subject) {
   request_.reset();
   const bool is_request = subject == wire::Subject::request;
   std::string cause = connector_.obstacle();
+  if (core::FabricPort* fabric = connector_.device().fabric()) {
+    if (!is_remote() || !fabric->plan().is_empty())
+      cause = "it is stopped, or the fabric cuts it off";
+  }
   if (cause.empty()) {
     cause = fmt::format("it is down or stopped, or a firewall or NAT is in the way of UDP port {}",
                         connector_.device().settings().udp_port);

@@ -100,7 +100,10 @@ Result<> Addresses::choose_source(SocketAddress& remote) {
   }
   if (manager_.network().owns(remote.ip)) {
     if (!local.ip.is_wildcard()) return {};
-    local.ip = remote.ip.is_loopback() ? IpAddress::loopback(remote.ip.is_ipv4()) : remote.ip;
+    const bool names_a_device =
+        host::device_of_loopback(remote.ip).value_or(UINT32_MAX) < manager_.devices().size();
+    local.ip = remote.ip.is_loopback() && !names_a_device ? IpAddress::loopback(remote.ip.is_ipv4())
+                                                          : remote.ip;
     local.scope = remote.scope;
     return {};
   }

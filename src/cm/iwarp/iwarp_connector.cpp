@@ -2,6 +2,7 @@
 
 #include "cm/iwarp/iwarp_listener.hpp"
 #include "cm/iwarp/iwarp_session.hpp"
+#include "core/device/fabric_port.hpp"
 
 namespace farwire::cm {
 namespace {
@@ -14,7 +15,10 @@ class TcpPort final : public Port {
       : transport_(transport),
         address_(socket.local_address()),
         socket_(std::move(socket)),
-        use_(use) {}
+        use_(use) {
+    if (core::FabricPort* fabric = transport.device().fabric())
+      claim_ = fabric->claim_tcp_port(address_);
+  }
 
   uint16_t number() const override { return address_.port; }
 
@@ -48,6 +52,7 @@ class TcpPort final : public Port {
   host::SocketAddress address_;
   TcpSocket socket_;  // Until a listener or a session has it.
   PortUse use_;
+  std::shared_ptr<void> claim_;  // In a fabric.
 };
 
 }  // namespace

@@ -122,6 +122,7 @@ void IwarpListener::announce(Caller& caller) {
     if (stream) (*stream)->close(iwarp::make_rejection(caller.request, {}).emit());
     return;
   }
+  if ((*stream)->is_cut()) return;
   const Terms theirs = terms_of(**stream, caller.request.private_data);
   observer_.on_request(std::make_unique<IwarpSession>(transport_, *stream, caller.request), path,
                        theirs);

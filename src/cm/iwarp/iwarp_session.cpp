@@ -1,5 +1,6 @@
 #include "cm/iwarp/iwarp_session.hpp"
 
+#include "core/device/fabric_port.hpp"
 #include "util/log.hpp"
 
 namespace farwire::cm {
@@ -60,7 +61,22 @@ IwarpSession::~IwarpSession() {
 
 // The active side
 
+// In a fabric the kernel would connect, whatever the faults. So the attempt waits here instead.
+bool IwarpSession::is_cut_off() {
+  core::FabricPort* fabric = transport_.device().fabric();
+  if (fabric == nullptr) return false;
+  const std::string cause =
+      fabric->why_cut(fabric->end_at(path_.local.ip), fabric->member_at_tcp_port(path_.remote));
+  if (cause.empty()) return false;
+  const Instant now = Clock::now();
+  cut_off_until_ = std::min(cut_off_until_, now + transport_.timeout());
+  stage_ = Stage::cut_off;
+  now < cut_off_until_ ? schedule(deadline_ = now + 20ms) : give_up({ETIMEDOUT, cause});
+  return true;
+}
+
 void IwarpSession::dial() {
+  if (is_cut_off()) return;
   stage_ = Stage::dialling;
   socket_.tune(transport_.timeout(), path_.traffic_class);
   const auto dialled = socket_.connect(path_.remote).and_then([&]() REQUIRES(worker_lock) {
@@ -131,6 +147,7 @@ void IwarpSession::on_reply(const wire::MpaGreeting& reply) {
 void IwarpSession::run(Instant now) {
   if (stage_ > Stage::request_sent) return;
   if (now < deadline_) return schedule(deadline_);
+  if (stage_ == Stage::cut_off) return dial();
   if (stage_ == Stage::dialling) {
     return give_up({ETIMEDOUT, "it is down, or a firewall drops connections to that TCP port"});
   }

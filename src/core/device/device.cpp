@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "core/device/fabric_port.hpp"
 #include "core/qp/queue_pair.hpp"
 #include "util/log.hpp"
 #include "util/random.hpp"
@@ -14,12 +15,12 @@ Result<std::unique_ptr<Device>> Device::create(Parts parts) {
   auto keys = SharedMemory::create("farwire-keys", KeyView::table_size);
   if (!keys) return pass_on(keys);
   const std::string& name = parts.identity.device_name;
-  auto counters =
-      host::PublishedCounters::create(name, 1 + limits::queue_pairs, settings.counter_folder);
+  auto counters = host::PublishedCounters::create(name, 1 + limits::queue_pairs,
+                                                  settings.counter_folder, settings.node);
   // The launcher's own folder may be out of reach, or gone.
   if (!counters && !settings.journal.empty()) {
     warn("the launcher will not see this process: {}", counters.error().cause);
-    counters = host::PublishedCounters::create(name, 1 + limits::queue_pairs);
+    counters = host::PublishedCounters::create(name, 1 + limits::queue_pairs, {}, settings.node);
   }
   if (!counters) return pass_on(counters);
   return std::unique_ptr<Device>(
@@ -40,6 +41,10 @@ Device::Device(Parts parts, SharedMemory keys, host::PublishedCounters counters)
 }
 
 Device::~Device() = default;
+
+Result<> Device::join_fabric() {
+  return FabricPort::join(*this).map([&](auto joined) { fabric_ = std::move(joined); });
+}
 
 // Contexts
 

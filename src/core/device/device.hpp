@@ -20,6 +20,7 @@
 namespace farwire::core {
 
 class Context;
+class FabricPort;
 
 // One adapter: its contexts, keys and QP numbers, a port, a worker and the transports.
 //
@@ -65,6 +66,10 @@ class Device {
   const std::vector<DatagramService*>& datagram_services() const { return datagram_services_; }
   PeerAccess* peer_access() const { return peer_access_; }
 
+  // After the transports have been added. Outside a fabric the port is null.
+  Result<> join_fabric() REQUIRES(worker_lock);
+  FabricPort* fabric() const { return fabric_.get(); }
+
   Result<Context*> open_context();
   // After Context::destroy_all().
   void close_context(Context& context);
@@ -74,7 +79,8 @@ class Device {
 
   // What a queue gets that asks for `wanted` entries.
   uint32_t granted_depth(uint32_t wanted) const {
-    return settings_.strict || wanted == 0 ? wanted : std::bit_ceil(wanted);
+    return settings_.strict.has(StrictRule::exact_sizes) || wanted == 0 ? wanted
+                                                                        : std::bit_ceil(wanted);
   }
   // Whether a QP has had all the inline data that there is, so the program is seeking the limit.
   bool has_granted_most_inline() const { return has_granted_most_inline_; }
@@ -140,6 +146,7 @@ class Device {
   Groups groups_{*this};
   mutable Mutex contexts_lock_;
   std::vector<std::unique_ptr<Context>> contexts_ GUARDED_BY(contexts_lock_);
+  std::unique_ptr<FabricPort> fabric_;
 };
 
 }  // namespace farwire::core

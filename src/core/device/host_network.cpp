@@ -68,6 +68,8 @@ bool HostNetwork::owns_lid(uint16_t lid) const {
 }
 
 Port& HostNetwork::port_for(const host::IpAddress& ip) const {
+  if (const auto index = host::device_of_loopback(ip); index && *index < ports_.size())
+    return *ports_[*index];
   Port* best = nullptr;
   for (Port* port : ports_) {
     const auto identity = port->identity();

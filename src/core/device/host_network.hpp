@@ -31,7 +31,8 @@ class HostNetwork {
   // Whether the address is this host's. It may be one that has only just come.
   bool owns(const host::IpAddress& ip);
   bool owns_lid(uint16_t lid) const;
-  // The first port with this address, else the first on the interface that has it, else the first.
+  // The port that a loopback address names, else the first with this address, else the first on the
+  // interface that has it, else the first.
   Port& port_for(const host::IpAddress& ip) const;
 
  private:

@@ -4,11 +4,13 @@
 
 #include <cstddef>
 #include <optional>
+#include <random>
 #include <span>
 #include <vector>
 
 #include "core/qp/work_request.hpp"
 #include "host/memory_map.hpp"
+#include "settings/fault_plan.hpp"
 #include "util/error.hpp"
 #include "util/findings.hpp"
 #include "util/time.hpp"
@@ -39,6 +41,8 @@ class Observer {
     unsigned copies = 1;
     Duration delay{};
     std::optional<size_t> flipped_bit;
+
+    static Fate draw(const FaultPlan& plan, size_t size, std::mt19937_64& random);
   };
 
   virtual ~Observer() = default;
@@ -62,7 +66,8 @@ class Observer {
                                  const ReceiveRequest& request) = 0;
   virtual void on_receiver_not_ready(QueuePair& qp, uint8_t timer_code) = 0;
   // Whether a peer may go on to touch memory that its key allows.
-  virtual bool on_reached(QueuePair& qp, const RegionRecord& region, host::AddressRange range) = 0;
+  virtual bool on_reached(QueuePair& qp, const RegionRecord& region, host::AddressRange range,
+                          Opcode opcode) = 0;
   // Whether the library may, with the buffers of a request that was posted by an earlier call.
   virtual bool may_touch(const QueuePair& qp, const Buffers& buffers) = 0;
   virtual void on_reset(QueuePair& qp) = 0;

@@ -76,6 +76,10 @@ std::string_view name_of(Opcode opcode) {
 
 std::string_view name_of(ibv_wc_status status) {
   switch (status) {
+    case IBV_WC_SUCCESS: return "IBV_WC_SUCCESS";
+    case IBV_WC_WR_FLUSH_ERR: return "IBV_WC_WR_FLUSH_ERR";
+    case IBV_WC_LOC_QP_OP_ERR: return "IBV_WC_LOC_QP_OP_ERR";
+    case IBV_WC_LOC_ACCESS_ERR: return "IBV_WC_LOC_ACCESS_ERR";
     case IBV_WC_LOC_LEN_ERR: return "IBV_WC_LOC_LEN_ERR";
     case IBV_WC_LOC_PROT_ERR: return "IBV_WC_LOC_PROT_ERR";
     case IBV_WC_MW_BIND_ERR: return "IBV_WC_MW_BIND_ERR";

@@ -51,7 +51,7 @@ Result<> check_creation(const ProtectionDomain& domain, const ibv_qp_init_attr& 
 
 ibv_qp_cap grant(const Device& device, const ibv_qp_init_attr& initial) {
   // Adapters always have room for a little inline data, and programs come to rely on it.
-  const uint32_t least_inline = device.settings().strict ? 0 : 64;
+  const uint32_t least_inline = device.settings().strict.has(StrictRule::exact_sizes) ? 0 : 64;
   // With an SRQ those of the receives mean nothing, but must not come back smaller.
   const bool receives = initial.srq == nullptr;
   return {.max_send_wr = device.granted_depth(initial.cap.max_send_wr),

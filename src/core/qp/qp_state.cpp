@@ -87,37 +87,6 @@ std::optional<Masks> masks_for(ibv_qp_type type, ibv_qp_state from, ibv_qp_state
   return std::nullopt;
 }
 
-std::string names_in(int mask) {
-  constexpr std::array names{"STATE",
-                             "CUR_STATE",
-                             "EN_SQD_ASYNC_NOTIFY",
-                             "ACCESS_FLAGS",
-                             "PKEY_INDEX",
-                             "PORT",
-                             "QKEY",
-                             "AV",
-                             "PATH_MTU",
-                             "TIMEOUT",
-                             "RETRY_CNT",
-                             "RNR_RETRY",
-                             "RQ_PSN",
-                             "MAX_QP_RD_ATOMIC",
-                             "ALT_PATH",
-                             "MIN_RNR_TIMER",
-                             "SQ_PSN",
-                             "MAX_DEST_RD_ATOMIC",
-                             "PATH_MIG_STATE",
-                             "CAP",
-                             "DEST_QPN"};
-  std::string text;
-  for (size_t bit = 0; bit < 32; ++bit) {
-    if ((static_cast<unsigned>(mask) >> bit & 1) == 0) continue;
-    if (!text.empty()) text += ", ";
-    text += bit < names.size() ? std::string("IBV_QP_") + names[bit] : "bit " + std::to_string(bit);
-  }
-  return text;
-}
-
 Result<> check_values(const ibv_qp_attr& wanted, int mask) {
   struct Range {
     int attribute;
@@ -155,6 +124,37 @@ Result<> check_values(const ibv_qp_attr& wanted, int mask) {
 }
 
 }  // namespace
+
+std::string names_in(int mask, std::string_view separator) {
+  constexpr std::array names{"STATE",
+                             "CUR_STATE",
+                             "EN_SQD_ASYNC_NOTIFY",
+                             "ACCESS_FLAGS",
+                             "PKEY_INDEX",
+                             "PORT",
+                             "QKEY",
+                             "AV",
+                             "PATH_MTU",
+                             "TIMEOUT",
+                             "RETRY_CNT",
+                             "RNR_RETRY",
+                             "RQ_PSN",
+                             "MAX_QP_RD_ATOMIC",
+                             "ALT_PATH",
+                             "MIN_RNR_TIMER",
+                             "SQ_PSN",
+                             "MAX_DEST_RD_ATOMIC",
+                             "PATH_MIG_STATE",
+                             "CAP",
+                             "DEST_QPN"};
+  std::string text;
+  for (size_t bit = 0; bit < 32; ++bit) {
+    if ((static_cast<unsigned>(mask) >> bit & 1) == 0) continue;
+    if (!text.empty()) text += separator;
+    text += bit < names.size() ? std::string("IBV_QP_") + names[bit] : "bit " + std::to_string(bit);
+  }
+  return text;
+}
 
 std::string_view name_of(ibv_qp_state state) {
   constexpr std::array names{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};

@@ -2,6 +2,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <string>
 #include <string_view>
 
 #include "util/error.hpp"
@@ -11,6 +12,8 @@
 namespace farwire::core {
 
 std::string_view name_of(ibv_qp_state state);
+// Of the bits of an ibv_qp_attr_mask.
+std::string names_in(int mask, std::string_view separator = ", ");
 
 // Checks the transition, its mask and the values, apart from the address vector.
 Result<> check_modification(ibv_qp_type type, ibv_qp_state current, const ibv_qp_attr& wanted,

@@ -197,7 +197,7 @@ Verdict Responder::reach(Opcode opcode, uint32_t key, uint64_t iova, uint64_t le
   target = {as_pointer(record->address_of(iova)),
             record->is_window ? &MemoryWindow::region_behind(qp_, *record) : record};
   if (qp_.observer() != nullptr && !record->is_on_demand()) [[unlikely]] {
-    if (!qp_.observer()->on_reached(qp_, *target.region, record->range_of(iova, length))) {
+    if (!qp_.observer()->on_reached(qp_, *target.region, record->range_of(iova, length), opcode)) {
       return refuse_access(Verdict::access_error, opcode, key, iova, length);
     }
   }

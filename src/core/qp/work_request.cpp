@@ -17,6 +17,18 @@ bool Buffers::have_their_pages() const {
          });
 }
 
+std::vector<host::AddressRange> Buffers::ranges() const {
+  std::vector<host::AddressRange> found;
+  if (keys_ == nullptr) return found;
+  for (const ibv_sge& segment : segments_) {
+    const RegionRecord* region = keys_->find_local(segment, domain_, Right::local_read);
+    if (region != nullptr && !region->is_on_demand()) {
+      found.push_back(region->range_of(segment.addr, segment.length));
+    }
+  }
+  return found;
+}
+
 [[gnu::noinline]] bool Buffers::allow_any_kind(Buffers buffers, Right right) {
   return buffers.keys_ != nullptr &&
          std::ranges::all_of(buffers.segments_, [&](const ibv_sge& segment) {

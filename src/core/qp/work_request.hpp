@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "core/mr/keys.hpp"
 #include "host/counters.hpp"
@@ -90,6 +91,8 @@ class Buffers {
   bool are_open_to(Mover mover, Right right = Right::local_read) const;
   // Whether each ordinary segment has the pages that were registered. It takes system calls.
   bool have_their_pages() const;
+  // The addresses of the segments that are in ordinary regions.
+  std::vector<host::AddressRange> ranges() const;
   // The same segments, in a domain that no key belongs to.
   Buffers barred() const { return {*keys_, DomainId{UINT32_MAX}, segments_}; }
 

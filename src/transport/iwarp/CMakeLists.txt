@@ -3,5 +3,6 @@ add_library(farwire_iwarp_engine STATIC handshake.cpp inbox.cpp outbox.cpp recei
             session.cpp)
 target_link_libraries(farwire_iwarp_engine PUBLIC farwire_core farwire_wire)
 
-add_library(farwire_iwarp STATIC endpoint.cpp iwarp_transport.cpp stream.cpp tcp_socket.cpp)
+add_library(farwire_iwarp STATIC delayed_input.cpp endpoint.cpp iwarp_transport.cpp stream.cpp
+            tcp_socket.cpp)
 target_link_libraries(farwire_iwarp PUBLIC farwire_iwarp_engine)

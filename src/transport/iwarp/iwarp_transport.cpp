@@ -6,6 +6,7 @@
 
 #include <array>
 
+#include "core/device/fabric_port.hpp"
 #include "util/log.hpp"
 #include "util/random.hpp"
 
@@ -55,6 +56,12 @@ bool IwarpTransport::can_leave(ExitFlush& flush) {
 
 // Streams
 
+void IwarpTransport::follow_fabric() {
+  device_.fabric()->subscribe([this] {
+    for (const auto& [number, entry] : streams_) entry.stream->follow_fabric();
+  });
+}
+
 Result<std::shared_ptr<Stream>> IwarpTransport::adopt(TcpSocket socket,
                                                       const Agreement& agreement) {
   if (auto opened = open(); !opened) return pass_on(opened);
@@ -62,6 +69,7 @@ Result<std::shared_ptr<Stream>> IwarpTransport::adopt(TcpSocket socket,
   while (number < 2 || streams_.contains(number)) number = random_bits() & 0xff'ffff;
   auto stream = std::make_shared<Stream>(*this, std::move(socket), agreement, number);
   streams_.emplace(number, Entry{stream.get()});
+  stream->follow_fabric();
   return watch(*stream).map([&] { return stream; });
 }
 

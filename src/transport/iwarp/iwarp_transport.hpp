@@ -31,6 +31,8 @@ class IwarpTransport final : public core::Transport, Source, Watcher {
 
   // The rest needs the worker's lock.
   Result<> open() REQUIRES(worker_lock);
+  // Once the device has joined one.
+  void follow_fabric();
   // False while peers are still taking the last bytes of Sends and Writes that have completed. Once
   // the process has gone, the first byte from a peer would make the kernel reset the connection and
   // drop those. It is safe in a signal handler.

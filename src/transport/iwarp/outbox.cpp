@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "util/bytes.hpp"
+#include "util/valgrind.hpp"
 
 namespace farwire::iwarp {
 
@@ -39,6 +40,7 @@ std::span<std::byte> Outbox::zeros(size_t size) {
 
 void Outbox::end() {
   zeros(-size() % 4);
+  mark_defined(bytes().subspan(fpdu_start_));
   wire::Crc32c crc;
   if (has_crc_) crc.add(bytes().subspan(fpdu_start_));
   store(copy(Fpdu::crc_size).data(), has_crc_ ? crc.field() : uint32_t{0});

@@ -5,6 +5,7 @@
 #include <system_error>
 #include <utility>
 
+#include "core/device/fabric_port.hpp"
 #include "transport/iwarp/iwarp_transport.hpp"
 #include "util/log.hpp"
 
@@ -29,7 +30,12 @@ Stream::Stream(IwarpTransport& transport, TcpSocket socket, const Agreement& agr
       number_(number),
       local_(socket_.local_address()),
       peer_(socket_.remote_address()),
-      segment_size_(socket_.segment_size()) {}
+      segment_size_(socket_.segment_size()) {
+  if (core::FabricPort* fabric = transport.device().fabric()) {
+    way_ = std::make_unique<FabricWay>(
+        FabricWay{fabric->end_at(local_.ip), fabric->member_at_tcp_port(peer_)});
+  }
+}
 
 Stream::~Stream() {
   transport_.forget(*this);
@@ -57,11 +63,11 @@ void Stream::attach(Endpoint* endpoint) {
 // Readiness
 
 uint32_t Stream::interest() const {
-  if (state_ == State::closed) return 0;
+  if (state_ == State::closed || is_cut()) return 0;
   const uint32_t output = is_blocked() || wants_turn_ ? uint32_t{EPOLLOUT} : 0;
   if (state_ == State::closing) return output | EPOLLIN;
   if (state_ == State::waiting || endpoint_ == nullptr) return output | EPOLLRDHUP;
-  return output | (reading_ ? uint32_t{EPOLLIN} : 0);
+  return output | (reading_ && (!way_ || way_->input.wants_more()) ? uint32_t{EPOLLIN} : 0);
 }
 
 void Stream::refresh() {
@@ -69,7 +75,9 @@ void Stream::refresh() {
 }
 
 void Stream::set_reading(bool reading) {
-  if (std::exchange(reading_, reading) != reading) refresh();
+  if (std::exchange(reading_, reading) == reading) return;
+  refresh();
+  if (way_) schedule(way_->input.next_due());
 }
 
 void Stream::want_turn() {
@@ -77,6 +85,10 @@ void Stream::want_turn() {
 }
 
 bool Stream::on_ready(uint32_t events) {
+  if (way_) [[unlikely]] {
+    follow_fabric();
+    if (is_cut()) return false;
+  }
   const uint32_t before = interest();
   const bool has_failed = (events & (EPOLLERR | EPOLLHUP)) != 0;
   const bool can_send = (before & EPOLLOUT) != 0 && ((events & EPOLLOUT) != 0 || has_failed);
@@ -116,6 +128,9 @@ Outbox& Stream::outbox() {
 
 void Stream::send(Outbox& outbox) {
   if (outbox.size() == 0 || state_ == State::closed || is_reset_) return;
+  if (way_) [[unlikely]] {
+    follow_fabric();
+  }
   show(outbox.bytes(), true);
   const TcpSocket::Count count = is_blocked() ? 0 : socket_.send(outbox.bytes());
   sent_since_sizing_ += outbox.size();
@@ -135,6 +150,7 @@ void Stream::send(Outbox& outbox) {
 }
 
 void Stream::send_unsent() {
+  if (is_cut()) return;
   if (is_blocked()) {
     const auto count = socket_.send(std::span<const std::byte>(unsent_).subspan(unsent_offset_));
     if (count < 0 && count != -EAGAIN) return on_send_error(static_cast<int>(-count));
@@ -157,7 +173,7 @@ void Stream::on_send_error(int code) {
 }
 
 size_t Stream::receive(std::span<std::byte> room) {
-  const TcpSocket::Count count = socket_.receive(room);
+  const TcpSocket::Count count = way_ ? receive_late(room) : socket_.receive(room);
   if (std::cmp_greater_equal(count, bulk_bytes)) transport_.device().worker().note_bulk();
   if (count > 0) {
     show(room.first(count), false);
@@ -165,6 +181,37 @@ size_t Stream::receive(std::span<std::byte> room) {
   }
   if (count != -EAGAIN) finish(static_cast<int>(-count));
   return 0;
+}
+
+// In a fabric
+
+void Stream::follow_fabric() {
+  if (!way_ || state_ == State::closed) return;
+  const fabric::Plan& plan = transport_.device().fabric()->plan();
+  const fabric::Conditions inward = plan.between(way_->far, way_->near);
+  way_->delay = inward.packets.delay;
+  const bool is_cut_now = inward.is_cut || plan.between(way_->near, way_->far).is_cut;
+  if (is_cut_now == is_cut()) return;
+  gives_up_at_ = is_cut_now ? Clock::now() + transport_.timeout() : never;
+  wants_turn_ = state_ != State::waiting;
+  schedule(is_cut_now ? gives_up_at_ : way_->input.next_due());
+  refresh();
+}
+
+[[gnu::noinline]] TcpSocket::Count Stream::receive_late(std::span<std::byte> room) {
+  if (way_->delay == Duration{} && way_->input.is_empty()) return socket_.receive(room);
+  const TcpSocket::Count count = way_->input.receive(socket_, room, way_->delay);
+  schedule(way_->input.next_due());
+  return count;
+}
+
+void Stream::serve_late_input(Instant now) {
+  follow_fabric();
+  if (now >= gives_up_at_) return finish(ETIMEDOUT);
+  if (is_cut()) return schedule(gives_up_at_);
+  if (state_ != State::open || endpoint_ == nullptr || !reading_) return;
+  if (now >= way_->input.next_due()) on_ready(EPOLLIN);
+  schedule(way_->input.next_due());
 }
 
 // Closing
@@ -203,7 +250,7 @@ size_t Stream::undelivered() const {
 
 // Unlike send_unsent() it frees nothing, since the caller may have interrupted the allocator.
 size_t Stream::drain(Input input) {
-  if ((state_ != State::open && state_ != State::closing) || is_reset_) return 0;
+  if ((state_ != State::open && state_ != State::closing) || is_reset_ || is_cut()) return 0;
   if (undelivered() == 0) return 0;
   if (input == Input::discarded) {
     drops_input_ = true;
@@ -250,6 +297,7 @@ void Stream::tell_observer() {
 
 void Stream::run(Instant now) {
   const auto keep = shared_from_this();
+  if (way_ && state_ != State::closed) serve_late_input(now);
   if (now >= next_check_ && state_ == State::closing) check_closing(now);
   if (now >= next_check_ && state_ == State::open) check_liveness(now);
   if (state_ >= State::closing && endpoint_ != nullptr) endpoint_->on_closed(error_ != 0);
@@ -259,8 +307,9 @@ void Stream::run(Instant now) {
   // A reset is how a program that exits often looks.
   if (socket_ && error_ != 0 && error_ != ECONNRESET) {
     warn_of_failure("the connection to {} is lost: {}", peer_.text(),
-                    error_ == ETIMEDOUT ? "its host has stopped answering"
-                                        : std::generic_category().message(error_));
+                    is_cut() ? transport_.device().fabric()->why_cut(way_->near, way_->far)
+                    : error_ == ETIMEDOUT ? "its host has stopped answering"
+                                          : std::generic_category().message(error_));
   }
   socket_ = {};
   unsent_ = std::vector<std::byte>();

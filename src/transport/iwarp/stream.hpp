@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "fabric/plan.hpp"
+#include "transport/iwarp/delayed_input.hpp"
 #include "transport/iwarp/handshake.hpp"
 #include "transport/iwarp/outbox.hpp"
 #include "transport/iwarp/tcp_socket.hpp"
@@ -39,6 +41,9 @@ class Stream final : public std::enable_shared_from_this<Stream>, Task {
   bool is_waiting() const { return state_ == State::waiting; }
   bool is_open() const { return state_ == State::open; }
 
+  // By a fault of the fabric. TCP needs both directions, so nothing moves in either.
+  bool is_cut() const { return gives_up_at_ != never; }
+
   // For the connection manager, which holds no QP's lock.
   void observe(Observer* observer) { observer_ = observer; }
   void start(std::span<const std::byte> greeting) REQUIRES(worker_lock);
@@ -53,7 +58,7 @@ class Stream final : public std::enable_shared_from_this<Stream>, Task {
   Outbox& outbox();
   // What the socket does not take is copied, and goes first when it can.
   void send(Outbox& outbox) REQUIRES(worker_lock);
-  bool is_blocked() const { return !unsent_.empty(); }
+  bool is_blocked() const { return !unsent_.empty() || is_cut(); }
   // Calls the endpoint back as soon as the socket takes more.
   void want_turn();
   // Returns how many bytes came. The end of the stream, or an error, closes it.
@@ -63,6 +68,7 @@ class Stream final : public std::enable_shared_from_this<Stream>, Task {
   // For the transport.
   // Sends what it can, for a process that is ending. Returns how many bytes would still be lost.
   size_t drain(Input input);
+  void follow_fabric();
   int fd() const { return socket_.fd(); }
   // The events of epoll that it waits for.
   uint32_t interest() const;
@@ -79,9 +85,18 @@ class Stream final : public std::enable_shared_from_this<Stream>, Task {
     closed,
   };
 
+  struct FabricWay {
+    fabric::End near;
+    fabric::End far;
+    Duration delay{};
+    DelayedInput input{};
+  };
+
   void run(Instant now) override REQUIRES(worker_lock);
   void show(std::span<const std::byte> bytes, bool is_outgoing) const;
   void send_unsent();
+  TcpSocket::Count receive_late(std::span<std::byte> room);
+  void serve_late_input(Instant now) REQUIRES(worker_lock);
   void on_send_error(int code);
   void check_liveness(Instant now);
   void check_closing(Instant now);
@@ -111,7 +126,9 @@ class Stream final : public std::enable_shared_from_this<Stream>, Task {
   size_t segment_size_;
   size_t sent_since_sizing_ = 0;
   Instant next_check_ = never;
-  std::shared_ptr<Stream> self_;  // While closing.
+  std::unique_ptr<FabricWay> way_;  // Null outside a fabric.
+  Instant gives_up_at_ = never;     // While it is cut.
+  std::shared_ptr<Stream> self_;    // While closing.
 };
 
 }  // namespace farwire::iwarp

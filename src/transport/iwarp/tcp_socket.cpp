@@ -13,6 +13,7 @@
 #include "host/descriptor_limit.hpp"
 #include "util/old_headers.hpp"
 #include "util/random.hpp"
+#include "util/valgrind.hpp"
 
 namespace farwire::iwarp {
 namespace {
@@ -137,6 +138,7 @@ TcpSocket::Count TcpSocket::receive(std::span<std::byte> room) const {
 }
 
 TcpSocket::Count TcpSocket::discard() const {
+  const UnseenByValgrind unseen;
   return counted(syscall(SYS_recvfrom, fd(), nullptr, size_t{INT_MAX}, MSG_DONTWAIT | MSG_TRUNC,
                          nullptr, nullptr));
 }

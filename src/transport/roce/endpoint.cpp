@@ -4,6 +4,7 @@
 
 #include <system_error>
 
+#include "core/device/fabric_port.hpp"
 #include "core/qp/qp_state.hpp"
 #include "transport/roce/mad_log.hpp"
 #include "util/log.hpp"
@@ -71,9 +72,8 @@ void Endpoint::take_turn(Instant now) {
 }
 
 bool Endpoint::is_from_peer(const Received& received) const {
-  if (link_ || received.local_sender != nullptr) {
-    return link_ && received.local_sender != nullptr &&
-           link_->leads_back_to(*received.local_sender);
+  if (link_ || received.local_sender) {
+    return link_ && received.local_sender && link_->leads_to(*received.local_sender);
   }
   // Within a host, the two ends may know each other by different addresses of it.
   const host::IpAddress& source = received.route.source;
@@ -188,12 +188,17 @@ std::string Endpoint::why_failed(const core::SendRequest& /*request*/, ibv_wc_st
   if (status != IBV_WC_RETRY_EXC_ERR) return {};
   constexpr const char* usual =
       "it is stopped, not in RTR, connected elsewhere or expects another PSN";
-  if (link_) {
-    return fmt::format("no answer from QP {:#x}, of another user: {}",
-                       qp().attributes().dest_qp_num,
-                       last_path_error_.empty() ? usual : last_path_error_);
-  }
+  const uint32_t peer = qp().attributes().dest_qp_num;
   std::string cause = last_path_error_;
+  core::FabricPort* fabric = qp().device().fabric();
+  if (fabric != nullptr && cause.empty()) {
+    cause = fabric->why_cut(fabric->end(),
+                            fabric->member_at(session_.route().destination, host::slot_of(peer)));
+  }
+  if (link_) {
+    return fmt::format("no answer from QP {:#x}{}: {}", peer,
+                       fabric != nullptr ? "" : ", of another user", cause.empty() ? usual : cause);
+  }
   if (cause.empty()) cause = dispatcher_.sockets().obstacle();
   if (cause.empty()) cause = fmt::format("{}, or a firewall drops the packets", usual);
   const core::Destination& destination = qp().destination();
@@ -204,9 +209,9 @@ std::string Endpoint::why_failed(const core::SendRequest& /*request*/, ibv_wc_st
                 "; LID {:#x} means that address only within this subnet, so between subnets use "
                 "--link ethernet",
                 destination.lid);
-  return fmt::format("no answer from QP {:#x} at {}, UDP port {}: {}{}",
-                     qp().attributes().dest_qp_num, session_.route().destination.text(),
-                     qp().device().settings().udp_port, cause, advice);
+  return fmt::format("no answer from QP {:#x} at {}, UDP port {}: {}{}", peer,
+                     session_.route().destination.text(), qp().device().settings().udp_port, cause,
+                     advice);
 }
 
 }  // namespace farwire::roce

@@ -4,6 +4,7 @@
 
 #include "util/bytes.hpp"
 #include "util/log.hpp"
+#include "util/valgrind.hpp"
 
 namespace farwire::roce {
 namespace {
@@ -72,14 +73,17 @@ void LocalLink::on_readable() {
   port_.handler_.on_link_lost(*this);
 }
 
-LocalPort::LocalPort(Worker& worker, Descriptor listener, Handler& handler)
+LocalPort::LocalPort(Worker& worker, Descriptor listener, Handler& handler,
+                     const Settings& settings)
     : worker_(worker),
       handler_(handler),
+      serves_own_user_(settings.has_local_packets()),
+      users_(settings.has_roce() ? host::Users::any : host::Users::own),
       listener_(std::move(listener)),
       acceptor_(
           worker, listener_.get(),
           [this](host::LocalSocket socket) REQUIRES(worker_lock) { take(std::move(socket)); },
-          host::Users::any) {}
+          users_) {}
 
 LocalPort::~LocalPort() = default;
 
@@ -87,7 +91,7 @@ LocalPort::~LocalPort() = default;
 
 bool LocalPort::has_called_us(const host::LocalSocket& outgoing) {
   return std::ranges::any_of(incoming_, [&](const Incoming& incoming) {
-    return incoming.has_greeted && incoming.socket.has_same_peer_as(outgoing);
+    return incoming.has_greeted && incoming.socket.leads_to(outgoing.peer());
   });
 }
 
@@ -108,8 +112,10 @@ std::shared_ptr<LocalLink> LocalPort::link_to(host::SlotNumber slot) {
   }
   acceptor_.accept_now();
   auto socket = host::connect_to_packet_listener(slot);
-  if (!socket || (socket->is_of_own_user() && !has_called_us(*socket))) return nullptr;
-  return adopt(slot, std::move(*socket));
+  if (!socket) return nullptr;
+  const bool is_wanted = socket->is_of_own_user() ? serves_own_user_ || has_called_us(*socket)
+                                                  : users_ == host::Users::any;
+  return is_wanted ? adopt(slot, std::move(*socket)) : nullptr;
 }
 
 std::shared_ptr<LocalLink> LocalPort::adopt(host::SlotNumber slot, host::LocalSocket socket) {
@@ -126,15 +132,16 @@ std::shared_ptr<LocalLink> LocalPort::adopt(host::SlotNumber slot, host::LocalSo
 
 void LocalPort::flush() {
   const LocalLink* link = std::exchange(filling_, nullptr);
-  if (link != nullptr && filled_ > sizeof(Route))
-    link->socket_.send(std::span(outbox_).first(filled_));
+  if (link == nullptr || filled_ <= sizeof(Route)) return;
+  mark_defined(std::span(outbox_).first(filled_));
+  link->socket_.send(std::span(outbox_).first(filled_));
 }
 
 // Receiving
 
 // Only the greeting is read here, since a caller may hold a QP's lock.
 void LocalPort::take(host::LocalSocket socket) {
-  if (incoming_.size() >= host::most_untrusted_sockets()) {
+  if (!socket.is_of_own_user() && incoming_.size() >= host::most_untrusted_sockets()) {
     return warn("too many processes of other users are connected; raise ulimit -n");
   }
   Incoming& incoming = incoming_.emplace_back(*this, std::move(socket));
@@ -175,7 +182,7 @@ void LocalPort::deliver(const Incoming& incoming, std::span<const std::byte> mes
       handler_.on_dropped(host::Drop::corrupt);
       break;
     }
-    handler_.on_packet({route, 0, size, *packet, &incoming.socket});
+    handler_.on_packet({route, 0, size, *packet, incoming.socket.peer()});
     rest = rest.subspan(size);
   }
   handler_.end_of_batch();

@@ -9,8 +9,9 @@
 #include "transport/roce/udp/udp_port.hpp"
 #include "worker/acceptor.hpp"
 
-// RoCEv2's packets between the users of one host, who can share neither memory nor the UDP port.
-// They travel on Unix sockets, and are trusted no more than those from the network.
+// RoCEv2's packets between the users of one host, who can share neither memory nor the UDP port,
+// and between the nodes of a fabric. They travel on Unix sockets, and are trusted no more than
+// those from the network.
 namespace farwire::roce {
 
 class LocalPort;
@@ -26,10 +27,7 @@ class LocalLink final : public PacketSink, Watcher {
   std::span<std::byte> add(const Route& route, const wire::Headers& headers,
                            size_t payload_size) override;
   void take_back() override;
-  // Whether packets that have come on `incoming` are from the process that this leads to.
-  bool leads_back_to(const host::LocalSocket& incoming) const {
-    return socket_.has_same_peer_as(incoming);
-  }
+  bool leads_to(const ucred& process) const { return socket_.leads_to(process); }
 
  private:
   friend class LocalPort;
@@ -54,13 +52,13 @@ class LocalPort {
     virtual void on_link_lost(const LocalLink& link) REQUIRES(worker_lock) = 0;
   };
 
-  LocalPort(Worker& worker, Descriptor listener, Handler& handler);
+  LocalPort(Worker& worker, Descriptor listener, Handler& handler, const Settings& settings);
   ~LocalPort();
   Result<> start() REQUIRES(worker_lock) { return acceptor_.start(); }
 
   // Whether there is a link to the slot, or its holder has one to us.
   bool is_linked_to(host::SlotNumber slot) REQUIRES(worker_lock);
-  // The link to a slot, if is_linked_to() holds or its holder is of another user. Else null.
+  // The link to a slot, if is_linked_to() holds or its holder cannot share memory with us.
   std::shared_ptr<LocalLink> link_to(host::SlotNumber slot) REQUIRES(worker_lock);
   // Sends what has been added. What the socket has no room for is lost.
   void flush();
@@ -78,6 +76,8 @@ class LocalPort {
 
   Worker& worker_;
   Handler& handler_;
+  bool serves_own_user_;
+  host::Users users_;
   Descriptor listener_;
   Acceptor acceptor_;
   std::list<Incoming> incoming_;

@@ -1,5 +1,6 @@
 #include "transport/roce/roce_transport.hpp"
 
+#include "core/device/fabric_port.hpp"
 #include "host/udp_obstacles.hpp"
 #include "transport/roce/datagrams.hpp"
 #include "util/log.hpp"
@@ -42,7 +43,7 @@ Result<> RoceTransport::start(host::Slot& slot) {
   if (local_) return {};
   return local_
       .emplace(device_.worker(), std::move(slot.packet_listener),
-               static_cast<LocalPort::Handler&>(*this))
+               static_cast<LocalPort::Handler&>(*this), device_.settings())
       .start();
 }
 
@@ -55,11 +56,14 @@ std::string RoceTransport::obstacle() {
 
 Result<> RoceTransport::join() {
   if (port_) return {};
+  if (!may_use_udp())
+    return fail(EOPNOTSUPP, "in a fabric that needs UDP, which --wire shm forbids");
   auto slot = device_.slot();
   if (!slot) return pass_on(slot);
   auto port = joiner_.try_join(*slot);
   if (!port) return pass_on(port);
   port_ = std::move(*port);
+  port_->set_link_down(is_link_down_);
   if (!is_only_wire()) port_->keep_multicast_from_this_host();
   return {};
 }
@@ -67,7 +71,8 @@ Result<> RoceTransport::join() {
 // Connections
 
 bool RoceTransport::reaches(const core::Destination& destination) const {
-  return !destination.gid.is_wildcard() && !destination.gid.is_multicast();
+  return !destination.gid.is_wildcard() && !destination.gid.is_multicast() &&
+         (destination.local || may_use_udp());
 }
 
 Result<Route> RoceTransport::route_to(const core::Destination& destination) const {
@@ -96,6 +101,7 @@ Result<std::unique_ptr<core::Connection>> RoceTransport::connect(
         qp, *this, dispatcher_,
         Endpoint::Way{*link, *route, peer_at(destination.gid, qp, LocalPort::buffer_bytes), link});
   }
+  if (!may_use_udp()) return core::make_dead_end(qp, "no process of this user has that QP");
   if (destination.local && !is_only_wire()) {
     return fail(EACCES, "it belongs to another user, whose process uses shared memory alone");
   }
@@ -150,7 +156,7 @@ bool RoceTransport::carries_datagrams() const {
 
 Result<> RoceTransport::expect_datagrams() {
   expects_datagrams_ = true;
-  const auto joined = carries_datagrams() ? join() : Result<>();
+  const auto joined = carries_datagrams() && may_use_udp() ? join() : Result<>();
   if (is_not_yet(joined)) return joined;
   if (!joined) warn_of_datagrams(joined.error());
   return {};
@@ -195,7 +201,8 @@ std::shared_ptr<LocalLink> RoceTransport::datagram_link_to(host::SlotNumber slot
   Instant& own_until = own_user_until_[slot];
   if (now < own_until) return nullptr;
   auto link = local_->link_to(slot);
-  if (!link && is_only_wire()) own_until = now + device_.worker().policy().trust_in_a_slots_user();
+  if (!link && device_.settings().wire == Wire::roce)
+    own_until = now + device_.worker().policy().trust_in_a_slots_user();
   return link;
 }
 
@@ -252,7 +259,49 @@ core::DatagramService::Sent RoceTransport::send_to_group(core::QueuePair& qp,
 
 // Arrivals
 
+void RoceTransport::follow_fabric() {
+  core::FabricPort& fabric = *device_.fabric();
+  const auto follow = [this, &fabric] {
+    is_link_down_ = fabric.plan().is_down(fabric.end());
+    if (port_) port_->set_link_down(is_link_down_);
+  };
+  fabric.subscribe(follow);
+  follow();
+}
+
 void RoceTransport::on_packet(const Received& received) {
+  if (device_.fabric() != nullptr) [[unlikely]] {
+    return cross_fabric(received);
+  }
+  arrive(received);
+}
+
+// The connector sees to the CM's messages, since it knows their ports.
+[[gnu::noinline]] void RoceTransport::cross_fabric(const Received& received) {
+  core::FabricPort& fabric = *device_.fabric();
+  const wire::Headers& headers = received.packet.headers;
+  if (headers.destination_qp == wire::management_qp || fabric.plan().is_empty()) {
+    return arrive(received);
+  }
+  const core::QueuePair* qp = device_.find_qp(headers.destination_qp);
+  const bool is_connected = headers.service != wire::Service::ud && qp != nullptr;
+  const uint32_t sender = is_connected ? qp->attributes().dest_qp_num : headers.source_qp;
+  const auto fate =
+      fabric.fate_of(fabric.member_at(received.route.source, host::slot_of(sender)), fabric.end());
+  std::function<void()> deliver = [&]() REQUIRES(worker_lock) { arrive(received); };
+  if (fate.delay != Duration{}) {
+    const auto payload = received.packet.payload;
+    deliver = [this, late = received,
+               kept = std::vector(payload.begin(), payload.end())]() mutable REQUIRES(worker_lock) {
+      late.packet.payload = kept;
+      arrive(late);
+      end_of_batch();
+    };
+  }
+  if (!fabric.carry(fate, deliver)) on_dropped(host::Drop::injected);
+}
+
+void RoceTransport::arrive(const Received& received) {
   dispatcher_.begin_batch();
   if (!take_packet(received)) on_dropped(host::Drop::stray);
 }
@@ -262,14 +311,14 @@ bool RoceTransport::take_packet(const Received& received) {
   constexpr uint16_t full_member = 0x8000;
   if ((headers.partition_key | full_member) != host::PortIdentity::pkey) return false;
   if (headers.destination_qp == wire::management_qp) {
-    return received.local_sender == nullptr && management_.take(received);
+    return !received.local_sender && management_.take(received);
   }
 
   core::QueuePair* qp = device_.find_qp(headers.destination_qp);
   if (headers.service == wire::Service::ud) {
     // Another user writes the addresses itself, and must not pass for another host.
     core::HostNetwork& network = device_.network();
-    if (received.local_sender != nullptr &&
+    if (received.local_sender &&
         !(network.owns(received.route.source) && network.owns(received.route.destination))) {
       return false;
     }

@@ -26,6 +26,9 @@ class RoceTransport final : public core::Transport,
 
   core::ManagementPort& management_port() { return management_; }
 
+  // Once the device has joined one.
+  void follow_fabric() REQUIRES(worker_lock);
+
   // For QP 1.
   Result<> join() REQUIRES(worker_lock);
   std::string obstacle() override;
@@ -65,7 +68,8 @@ class RoceTransport final : public core::Transport,
   std::shared_ptr<PeerWindow> peer_at(const host::IpAddress& address, const core::QueuePair& qp,
                                       size_t buffer_bytes);
   uint8_t least_used_outlet(const host::IpAddress& address) const;
-  bool is_only_wire() const { return device_.settings().wire == Wire::roce; }
+  bool is_only_wire() const { return !device_.settings().has_shared_memory(); }
+  bool may_use_udp() const { return device_.settings().has_roce(); }
   bool carries_datagrams() const;
   void join_for_datagrams(Instant now) REQUIRES(worker_lock);
   std::shared_ptr<LocalLink> datagram_link_to(host::SlotNumber slot) REQUIRES(worker_lock);
@@ -74,6 +78,8 @@ class RoceTransport final : public core::Transport,
   Sent send_along(PacketSink& sink, const Route& route, core::QueuePair& qp,
                   core::SendRequest& request) REQUIRES(worker_lock);
   Endpoint* endpoint_of(core::QueuePair* qp) const;
+  void cross_fabric(const Received& received) REQUIRES(worker_lock);
+  void arrive(const Received& received) REQUIRES(worker_lock);
   bool take_packet(const Received& received) REQUIRES(worker_lock);
   bool take_datagram(std::span<core::QueuePair* const> qps, const Received& received);
   bool has_sent(const PathError& error) const REQUIRES(worker_lock);
@@ -85,6 +91,7 @@ class RoceTransport final : public core::Transport,
   std::optional<LocalPort> local_;
   // Until when each slot is taken to be our own user's, which spares datagrams a call.
   std::map<host::SlotNumber, Instant> own_user_until_;
+  bool is_link_down_ = false;
   bool expects_datagrams_ = false;
   std::set<host::IpAddress> unjoined_groups_;  // Until the host has a network.
   Timer<RoceTransport, &RoceTransport::join_for_datagrams> late_join_{device_.worker(), *this};

@@ -1,10 +1,12 @@
-// Point-to-point, collective and one-sided MPI, with every result checked: mpi [die|one-sided].
-// With `die`, rank 1 is killed while the others wait for it.
+// Point-to-point, collective and one-sided MPI, with every result checked: mpi [MODE].
+// With `die`, rank 1 is killed while the others wait for it. `one-sided` leaves the rest out, and
+// `pause FILE` waits half way until that exists.
 
 #include <mpi.h>
 #include <signal.h>
 #include <stddef.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "check.h"
 
@@ -129,6 +131,11 @@ int main(int argc, char** argv) {
   if (strcmp(mode, "one-sided") != 0) {
     pass_round_a_ring(mine, theirs);
     if (strcmp(mode, "die") == 0 && rank == 1) raise(SIGKILL);
+    if (strcmp(mode, "pause") == 0) {
+      MPI_Barrier(MPI_COMM_WORLD);
+      fprintf(stderr, "rank %d is waiting\n", rank);
+      for (int turn = 0; turn < 3000 && access(argv[2], F_OK) != 0; ++turn) usleep(10000);
+    }
     run_collectives(mine, theirs);
   }
   fill(mine, block, rank);

@@ -166,7 +166,7 @@ TEST(Findings, NotesDoNotCrowdAnErrorOutOfTheJournal) {
   configure_findings(path, nullptr);
   for (int note = 0; note < 1001; ++note) record({"note", "a note", {}, false});
   record({"error", "an error"});
-  const auto entries = parse_journal(host::read_text_file(path).value() + '\n');
+  const auto entries = parse_journal(host::read_text_file(path).value() + '\n').findings;
   configure_findings("", nullptr);
   set_quiet(false);
   EXPECT_EQ(entries.size(), 1001U);

@@ -9,6 +9,7 @@
 #include "util/bytes.hpp"
 #include "util/old_headers.hpp"
 #include "util/sanitizer.hpp"
+#include "util/valgrind.hpp"
 #include "wire/icrc.hpp"
 
 namespace farwire::roce {
@@ -147,6 +148,7 @@ msghdr PacketSender::prepare(const Train& train, Label& label) const {
   const Route& route = train.route;
   const uint16_t source_port = outlet_of(route).socket.port;
   const wire::Envelope envelope{route.source.bytes, route.destination.bytes, source_port, port_};
+  mark_defined(train.bytes);
   uint16_t identification = 0;
   for (size_t offset = 0; offset < train.bytes.size(); offset += train.segment_size) {
     wire::seal(envelope, identification++, train.segment_at(offset));

@@ -121,13 +121,21 @@ class SharedPort final : public UdpPort {
 
   std::span<std::byte> add(const Route& route, const wire::Headers& headers,
                            size_t payload_size) override {
+    if (is_link_down_ && headers.destination_qp != wire::management_qp) [[unlikely]] {
+      last_sender_ = nullptr;
+      unsent_.resize(payload_size);
+      return unsent_;
+    }
     last_sender_ = route.destination.is_ipv4() ? &ipv4_ : &ipv6_;
     return last_sender_->add(route, headers, payload_size);
   }
   void open_outlet(const Route& route) override REQUIRES(worker_lock) {
     (route.destination.is_ipv4() ? ipv4_ : ipv6_).open_outlet(route.outlet);
   }
-  void take_back() override { last_sender_->take_back(); }
+  void take_back() override {
+    if (last_sender_ != nullptr) last_sender_->take_back();
+  }
+  void set_link_down(bool is_down) override { is_link_down_ = is_down; }
   void flush() override {
     ipv4_.flush();
     ipv6_.flush();
@@ -329,6 +337,8 @@ class SharedPort final : public UdpPort {
   PacketSender ipv4_;
   PacketSender ipv6_;
   PacketSender* last_sender_ = nullptr;
+  bool is_link_down_ = false;
+  std::vector<std::byte> unsent_;
   Forwarder forwarder_;
   WaitingRoom waiting_room_;
   Mailbox mailbox_;

@@ -17,10 +17,10 @@ namespace farwire::roce {
 
 struct Received {
   Route route;
-  uint16_t identification;                          // IPv4 only.
-  uint16_t size;                                    // Of the UDP payload.
-  wire::Packet packet;                              // Its ICRC has been checked.
-  const host::LocalSocket* local_sender = nullptr;  // Null for UDP.
+  uint16_t identification;              // IPv4 only.
+  uint16_t size;                        // Of the UDP payload.
+  wire::Packet packet;                  // Its ICRC has been checked.
+  std::optional<ucred> local_sender{};  // Empty for UDP.
 };
 
 // An ICMP error, or the kernel's own refusal to send.
@@ -83,6 +83,8 @@ class UdpPort : public PacketSink {
   virtual void leave_group(const host::IpAddress& group) = 0;
   // From now on, the members on this host do not get what we send to a group.
   virtual void keep_multicast_from_this_host() = 0;
+  // While the link is down, nothing leaves but the CM's messages, which may be another port's.
+  virtual void set_link_down(bool is_down) = 0;
   // What the kernel granted, by its own accounting.
   virtual size_t receive_buffer_bytes() const = 0;
 };
