@@ -2,11 +2,13 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <unistd.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cstdlib>
 
+#include "cli/environment.hpp"
 #include "cli/gateway/options.hpp"
 #include "cli/ranks.hpp"
 #include "util/text.hpp"
@@ -57,6 +59,22 @@ Parts split_off_command(std::span<char*> arguments) {
     if (takes_value(argument) && value_follows) ++index;
   }
   return {arguments, {}};
+}
+
+// In `--check leak -- program` the word is meant as the option's value, unless it names a command.
+Result<> refuse_detached_value(const Parts& parts) {
+  if (parts.command.size() < 2 || parts.command[1][0] != '-') return {};
+  const std::string_view option = parts.ours.back();
+  const std::string_view word = parts.command[0];
+  const auto is_end_of_options = [](std::string_view next) { return next == "--"; };
+  const bool may_have_value = option == "--check" || option == "--strict" ||
+                              option == "--require-traffic" || option == "--gen-suppressions";
+  if (!may_have_value || parts.ours.data() + parts.ours.size() != parts.command.data() ||
+      std::ranges::none_of(parts.command, is_end_of_options) || find_on_path(word) ||
+      access(parts.command[0], X_OK) == 0) {
+    return {};
+  }
+  return fail(EINVAL, "write {}={}, since the value of that option may be left out", option, word);
 }
 
 CLI::Option* add_option(CLI::App& command, const char* name, const char* variable,
@@ -307,6 +325,7 @@ Result<> gather_settings(const CLI::App& command, Request& request) {
 
 Result<Request> parse_command_line(std::span<char*> arguments) {
   const Parts parts = split_off_command(arguments);
+  if (auto checked = refuse_detached_value(parts); !checked) return pass_on(checked);
   Request request{.command = parts.command};
   CLI::App app("farwire: RDMA for any Linux machine", "farwire");
   describe(app, request);

@@ -14,7 +14,7 @@ Status show_fabric(const fabric::Folder& folder) {
   std::string text;
   for (const auto& entry : folder.nodes()) {
     const auto processes = std::ranges::count_if(members, [&](const fabric::Member& member) {
-      return member.end.node == entry.first && member.device_index == 0;
+      return !member.has_ended && member.end.node == entry.first && member.device_index == 0;
     });
     text += fmt::format("node {}: {} process{};", printable(entry.first), processes,
                         processes == 1 ? "" : "es");

@@ -1,5 +1,6 @@
 #include "cli/launch.hpp"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -46,6 +47,20 @@ std::string absolute(const std::string& path) {
   return std::filesystem::absolute(path, ignored);
 }
 
+// Whether the path leads to our standard output or error, which is then made to append, so that the
+// program's writes and ours do not land on each other.
+bool shares_output(const std::string& path) {
+  bool is_shared = false;
+  for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) {
+    struct stat named {
+    }, opened{};
+    if (stat(path.c_str(), &named) != 0 || fstat(fd, &opened) != 0) continue;
+    if (named.st_dev != opened.st_dev || named.st_ino != opened.st_ino) continue;
+    is_shared = fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_APPEND) == 0;
+  }
+  return is_shared;
+}
+
 // A capture or a trace that cannot be written is no reason not to run. An outer launcher may have
 // begun it.
 Variable prepare_record(const Request& request, const char* name, const std::string& given,
@@ -55,9 +70,11 @@ Variable prepare_record(const Request& request, const char* name, const std::str
   const bool is_asked_for = std::ranges::count(request.options, name, &Variable::name) != 0;
   if (!is_asked_for && std::filesystem::exists(path, error)) return {name, path};
   const mode_t mask = umask(077);  // It holds the program's data or keys.
-  std::ofstream file(path, std::ios::binary);
+  const bool is_shared = shares_output(path);
+  std::ofstream file(path, is_shared ? std::ios::app : std::ios::out);
   umask(mask);
-  if (file && std::filesystem::is_regular_file(path, error)) chmod(path.c_str(), 0600);
+  if (file && !is_shared && std::filesystem::is_regular_file(path, error))
+    chmod(path.c_str(), 0600);
   if (file.write(reinterpret_cast<const char*>(header.data()), std::ssize(header)).flush())
     return {name, path};
   const std::string action =
@@ -67,7 +84,9 @@ Variable prepare_record(const Request& request, const char* name, const std::str
 }
 
 Result<> check_faults(const Settings& settings) {
-  if (!settings.faults.touches_packets() || settings.wire == Wire::roce) return {};
+  const bool has_packets =
+      settings.wire == Wire::roce || (!settings.fabric.empty() && settings.wire != Wire::iwarp);
+  if (!settings.faults.touches_packets() || has_packets) return {};
   if (settings.wire != Wire::automatic) {
     return fail(EINVAL,
                 "--fault: --wire {} has no packets to lose, delay or damage; use --wire roce",
@@ -77,7 +96,7 @@ Result<> check_faults(const Settings& settings) {
     complain(
         {EINVAL,
          "--fault: only packets between hosts are lost, delayed or damaged; for traffic within "
-         "this one, use --wire roce or 'farwire fault'"},
+         "this one, use --wire roce or --fabric"},
         success);
   }
   return {};
@@ -123,8 +142,9 @@ Result<std::vector<Variable>> prepare_options(const Request& request) {
   }
   if (!settings.trace.empty()) {
     const std::string_view header = lower_case(settings.trace).ends_with(".json") ? "[\n" : "";
-    replace(prepare_record(request, "FARWIRE_TRACE", settings.trace, "trace",
-                           std::as_bytes(std::span(header))));
+    const std::string path = settings.trace == "-" ? "/dev/stderr" : settings.trace;
+    replace(
+        prepare_record(request, "FARWIRE_TRACE", path, "trace", std::as_bytes(std::span(header))));
   }
   if (!request.settings.counter_folder.empty()) {
     auto prepared = prepare_counter_folder(request.settings.counter_folder);

@@ -137,6 +137,18 @@ std::string suppressions_for(const RunOutcome& outcome) {
   return lines.empty() ? "" : fmt::format("\n# From --gen-suppressions\n{}", fmt::join(lines, ""));
 }
 
+// The text is ASCII, and the file may be UTF-16.
+std::string in_encoding_of(const std::string& path, const std::string& text) {
+  std::string mark(2, '\0');
+  std::error_code ignored;
+  if (std::filesystem::is_regular_file(path, ignored)) std::ifstream(path).read(mark.data(), 2);
+  if (mark != "\xff\xfe" && mark != "\xfe\xff") return text;
+  std::string wide(2 * text.size(), '\0');
+  const size_t low_byte = mark[0] == '\xff' ? 0 : 1;
+  for (size_t index = 0; index < text.size(); ++index) wide[2 * index + low_byte] = text[index];
+  return wide;
+}
+
 Result<> write_file(const std::string& path, const std::string& text, std::ios::openmode mode,
                     std::string_view what) {
   if (std::ofstream(path, mode) << text << std::flush) return {};
@@ -148,8 +160,9 @@ Result<> write_results(const Supervision& supervision, const RunOutcome* outcome
   const std::string lines = outcome != nullptr ? suppressions_for(*outcome) : "";
   if (const auto& path = supervision.new_suppressions; path && path->empty()) {
     std::fputs(lines.c_str(), stderr);
-  } else if (auto added =
-                 path ? write_file(*path, lines, std::ios::app, "the suppressions") : Result<>();
+  } else if (auto added = path ? write_file(*path, in_encoding_of(*path, lines), std::ios::app,
+                                            "the suppressions")
+                               : Result<>();
              !added) {
     return added;
   }

@@ -19,7 +19,8 @@ Result<std::vector<TrafficDemand>> TrafficDemand::parse(std::string_view text) {
       return fail(EINVAL, "'{}' is not valid; use a size, a program or both, as in 10M:fio", item);
     }
     const std::string_view rest = colon == std::string_view::npos ? "" : item.substr(colon + 1);
-    demands.push_back({has_size ? *size : 0, std::string(has_size ? trimmed(rest) : item)});
+    const uint64_t last_size = demands.empty() ? 0 : demands.back().least_bytes;
+    demands.push_back({has_size ? *size : last_size, std::string(has_size ? trimmed(rest) : item)});
   }
   return demands;
 }

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 
@@ -23,6 +24,7 @@ constexpr std::string_view any_root = "farwire-fabric-";
 constexpr std::string_view our_root = "farwire-fabric-1";
 constexpr std::string_view iwarp_mark = ".iwarp";
 constexpr Duration patience_with_a_member = 10s;
+constexpr size_t most_ended_members = 64;
 
 std::vector<std::string> names_in(const std::string& folder) {
   std::vector<std::string> names;
@@ -127,7 +129,14 @@ Result<Folder> Folder::join(const Settings& settings) {
     if (!create_file(node + settings.name_of_device(index))) return fail_errno(action);
   }
   const std::string mark = node + std::string(iwarp_mark);
-  uses_iwarp ? (void)create_file(mark) : (void)unlink(mark.c_str());
+  const auto is_running = [&](const Member& member) {
+    return !member.has_ended && member.end.node == settings.node;
+  };
+  if (uses_iwarp) {
+    create_file(mark);
+  } else if (std::ranges::none_of(folder->members(), is_running)) {
+    unlink(mark.c_str());
+  }
   return folder;
 }
 
@@ -177,12 +186,11 @@ std::vector<Member> Folder::members() const {
   for (const std::string& entry : names_in(root_ + "/members")) {
     if (entry.find('.') != std::string::npos) continue;
     const std::string path = fmt::format("{}/members/{}", root_, entry);
-    Member member{.entry = entry};
-    if (has_ended(path)) {
-      unlink(socket_of(member).c_str());
-      unlink(path.c_str());
-      continue;
-    }
+    std::error_code ignored;
+    Member member{.entry = entry,
+                  .has_ended = has_ended(path),
+                  .published = fs::last_write_time(path, ignored)};
+    if (member.has_ended) unlink(socket_of(member).c_str());
     std::ifstream file(path);
     uint64_t host = 0;
     uint16_t slot = 0;
@@ -194,6 +202,13 @@ std::vector<Member> Folder::members() const {
       if (const auto address = host::IpAddress::parse(word)) member.addresses.push_back(*address);
     }
     if (!member.addresses.empty()) members.push_back(std::move(member));
+  }
+  std::ranges::sort(members, [](const Member& one, const Member& other) {
+    return std::tie(one.has_ended, other.published) < std::tie(other.has_ended, one.published);
+  });
+  for (size_t ended = std::ranges::count(members, true, &Member::has_ended);
+       ended > most_ended_members; --ended, members.pop_back()) {
+    unlink(fmt::format("{}/members/{}", root_, members.back().entry).c_str());
   }
   return members;
 }
@@ -219,6 +234,7 @@ Result<> Folder::change_plan(const std::function<Result<>(Plan&)>& change) const
 
   const Instant deadline = Clock::now() + patience_with_a_member;
   for (const Member& member : members()) {
+    if (member.has_ended) continue;
     const auto call = host::LocalSocket::connect(socket_of(member), host::Users::any);
     pollfd hung_up{call ? call->fd() : -1, POLLIN};
     while (call && poll(&hung_up, 1, 5) != 1 && !is_stopped(call->peer_pid())) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <optional>
 #include <string>
@@ -16,7 +17,7 @@ namespace farwire::fabric {
 enum class HostId : uint64_t {};
 HostId this_host();
 
-// One device of a running process.
+// One device of a process.
 struct Member {
   End end;
   unsigned device_index = 0;
@@ -24,6 +25,8 @@ struct Member {
   host::SlotNumber slot{};
   std::vector<host::IpAddress> addresses;  // Its own, and then its host's others.
   std::string entry{};                     // The name of its files.
+  bool has_ended = false;
+  std::filesystem::file_time_type published{};
 };
 
 // What the processes of a fabric share, in files:
@@ -42,7 +45,8 @@ class Folder {
   uint64_t change_count() const;
   Result<Plan> plan() const;
   Nodes nodes() const;
-  // It removes the files of those that have ended.
+  // Those that run, and then the newest of those that have ended, whose packets may still arrive.
+  // It removes the files of the rest.
   std::vector<Member> members() const;
 
   // Returns when each running member has taken the change in. A stopped one does as it resumes.

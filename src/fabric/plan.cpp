@@ -29,6 +29,7 @@ std::vector<std::string> words_of(std::string_view command) {
 
 Result<> check_known(const std::string& name, const Nodes* nodes) {
   if (nodes == nullptr || nodes->contains(name)) return {};
+  if (name.starts_with("--")) return fail(EINVAL, "unknown option '{}'", name);
   std::vector<std::string_view> known;
   for (const auto& node : *nodes) known.push_back(node.first);
   return fail(ENOENT, "no process has joined as the node '{}'; the nodes are {}", name,
@@ -85,6 +86,7 @@ Result<> Plan::apply(std::string_view command, const Nodes* nodes) {
   if (verb == "port-down" || verb == "port-up") {
     return switch_ports(words, verb == "port-down", nodes);
   }
+  if (verb == "show") return fail(EINVAL, "show takes no arguments");
   if (verb == "heal") return heal(words, nodes);
   return fail(EINVAL, "'{}' is not valid; use partition, set, port-down, port-up, heal or show",
               typed);
@@ -127,7 +129,12 @@ Result<> Plan::set(const Words& words, const Nodes* nodes) {
   if (words.size() < 2) return fail(EINVAL, "set needs a node and its faults: {}", forms);
   auto names = nodes_in(words[0], nodes);
   if (!names) return pass_on(names);
-  const std::string text = fmt::to_string(fmt::join(words.begin() + 1, words.end(), " "));
+  std::string text = words[1];
+  for (const std::string& word : std::span(words).subspan(2)) {
+    const bool begins_a_fault = word.find('=') != std::string::npos && !word.starts_with('=') &&
+                                word.find('=') < word.find(',') && !text.ends_with('=');
+    text += (begins_a_fault ? ',' : ' ') + word;
+  }
   const auto faults = keyword(text) == "none" ? FaultPlan() : FaultPlan::parse(text);
   if (!faults) {
     const std::string& cause = faults.error().cause;

@@ -1,5 +1,6 @@
 #include "host/local_socket.hpp"
 
+#include <poll.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -94,6 +95,12 @@ Result<LocalSocket> LocalSocket::accept(int listener, Users users) {
                                  "cannot accept a local peer");
   if (!socket) return pass_on(socket);
   return admit(std::move(*socket), users, false);
+}
+
+bool LocalSocket::is_mostly_empty() const {
+  const NoCancellation no_cancellation;
+  pollfd writable{fd(), POLLOUT};
+  return poll(&writable, 1, 0) != 0;
 }
 
 LocalSocket::Status LocalSocket::send(std::span<const std::byte> message,

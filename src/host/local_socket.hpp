@@ -53,6 +53,8 @@ class LocalSocket {
   static Result<LocalSocket> accept(int listener, Users users = Users::own);
 
   Status send(std::span<const std::byte> message, std::span<const int> descriptors = {}) const;
+  // Whether what the peer has yet to read fills at most a quarter of the buffer.
+  bool is_mostly_empty() const;
   Received receive(std::span<std::byte> buffer) const;
 
   int fd() const { return socket_.get(); }

@@ -101,8 +101,8 @@ void Faults::run(Instant now) {
   }
 
   if (due_qp != 0) disconnect_(due_qp);
-  if (is_down) device_.port().force_down(true);
-  if (comes_up) device_.port().force_down(false);
+  if (is_down) device_.port().force_down(core::Port::DownBy::fault_option, true);
+  if (comes_up) device_.port().force_down(core::Port::DownBy::fault_option, false);
   if (dies) device_.raise_in_every_context(IBV_EVENT_DEVICE_FATAL);
   for (core::QueuePair* qp : device_.qps()) {
     if (qp != nullptr && comes_up) qp->sends().start_deferred();

@@ -12,6 +12,7 @@
 #include "util/bytes.hpp"
 #include "util/cancellation.hpp"
 #include "util/mutex.hpp"
+#include "util/suppressions.hpp"
 
 namespace farwire::inspect {
 namespace {
@@ -124,8 +125,7 @@ void add_frame(Trace& trace, uintptr_t address, const Dl_info& object) {
       place.file != nullptr ? fmt::format("{} at {}:{}", name, place.file, place.line)
                             : fmt::format("{} in {}+{:#x}", name, file,
                                           address - reinterpret_cast<uintptr_t>(object.dli_fbase)));
-  // Without its parameters, and the suffix of a copy that the compiler has made.
-  const std::string bare = name.substr(0, name.find_first_of("(.", 1));
+  const std::string bare(bare_function_name(name));
   const std::string_view library = file.substr(file.rfind('/') + 1);
   if (function != nullptr) trace.places.push_back(bare);
   trace.places.emplace_back(library);

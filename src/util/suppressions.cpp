@@ -56,6 +56,25 @@ bool Suppression::covers(std::string_view kind_found, std::span<const std::strin
   return (kind == "*" || kind == kind_found) && (glob.empty() || std::ranges::any_of(places, fits));
 }
 
+std::string_view bare_function_name(std::string_view name) {
+  constexpr std::string_view anonymous = "(anonymous namespace)";
+  int depth = 0;  // Within a template's arguments.
+  for (size_t at = 0; at < name.size(); ++at) {
+    if (name.substr(at).starts_with(anonymous)) {
+      at += anonymous.size() - 1;
+    } else if (name.substr(0, at).ends_with("operator") && name.substr(at).starts_with("()")) {
+      ++at;
+    } else if (name.substr(0, at).ends_with("operator") && name[at] != '(') {
+      at = std::max(at + 1, std::min(name.find_first_not_of("<=>-", at), name.size())) - 1;
+    } else if (name[at] == '<' || name[at] == '>') {
+      depth += name[at] == '<' ? 1 : -1;
+    } else if (depth == 0 && (name[at] == '(' || name[at] == '.')) {
+      return name.substr(0, at);
+    }
+  }
+  return name;
+}
+
 Result<std::vector<Suppression>> parse_suppressions(std::string_view bytes) {
   auto text = as_utf8(std::string(bytes));
   if (!text) return pass_on(text);

@@ -22,6 +22,9 @@ struct Suppression {
   std::string text() const { return glob.empty() ? kind : kind + ' ' + glob; }
 };
 
+// A demangled name without its parameters, and the suffix of a copy that the compiler has made.
+std::string_view bare_function_name(std::string_view name);
+
 // Fails at the first line that is not understood.
 Result<std::vector<Suppression>> parse_suppressions(std::string_view bytes);
 Result<std::vector<Suppression>> read_suppressions(const std::string& path);

@@ -87,7 +87,7 @@ function(fabric_test name network label)
                        TIMEOUT 600)
 endfunction()
 
-fabric_test(usual loopback clients Commands Auto Iwarp)
+fabric_test(usual loopback clients Commands Auto Iwarp Rails)
 fabric_test(more loopback long Shm Roce NewConnections)
 fabric_test(hosts namespaces long Hosts IwarpHosts)
 

@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from hosts import Host, neighbours
+from places import installed
 from support import FARWIRE, PATIENCE, PROGRAMS, TestCase, launch
 
 ESTABLISHED, GAVE_UP = "RDMA_CM_EVENT_ESTABLISHED", "transport retry counter exceeded"
@@ -133,8 +134,9 @@ class EveryWire:
             self.assertEqual(a.answer(), "RDMA_CM_EVENT_DISCONNECTED")
 
     def test_a_delay(self):
-        a, _ = self.pair()
+        (a, _), (late, _, call) = self.pair(), self.calling("a", "b")
         self.fault("set b delay=100ms")
+        self.assertGreater(self.seconds_for(lambda: self.assertEqual(late.ask(call), ESTABLISHED)), 0.2)
         self.assertGreater(self.seconds_for(lambda: self.assertEqual(a.ask("write 2"), "success")), 0.2)
         self.fault("set b none")
         self.assertEqual(a.ask("write 3"), "success")
@@ -169,7 +171,29 @@ class Packets(EveryWire):
 
 
 class Auto(Packets, Fabric):
-    pass
+    def test_a_process_may_have_faults_of_its_own(self):
+        near, far, call = self.calling("a", "b", "--fault", "loss=100%")
+        self.assertEqual((near.ask(call), near.ask("write 1"), far.answer()), (ESTABLISHED, GAVE_UP, ESTABLISHED))
+
+    def test_a_long_unreliable_message_arrives(self):
+        command = [installed("ibv_uc_pingpong"), "-s", "1048576", "-n", "10", "-r", "4", "-p", "7999"]
+        server = self.start([*self.run_on("a"), *command])
+        server.wait_until(lambda: self.hosts[0].has_tcp_listener(7999))
+        self.assertIn("10 iters", self.output([*self.run_on("b"), *command, "127.0.0.1"]))
+        self.assertEqual(server.process.wait(PATIENCE), 0)
+
+    def test_a_datagram_stays_cut_off_when_its_sender_has_ended(self):
+        receiver, senders = self.node("a"), [self.node("b"), self.node("c")]
+        number = receiver.ask("datagrams")
+        self.assertTrue(all(sender.ask("datagrams").isdigit() for sender in senders))
+        receiver.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, receiver.process.pid, os.WSTOPPED)
+        self.fault("partition a b")
+        for sender in senders:
+            self.assertEqual(sender.ask(f"send-datagram {number}"), "success")
+            sender.end()
+        receiver.process.send_signal(signal.SIGCONT)
+        self.assertEqual(receiver.ask("count-datagrams"), "1")
 
 
 class Shm(Packets, Fabric):
@@ -185,6 +209,7 @@ class Iwarp(EveryWire, Fabric):
 
     def test_loss_is_refused(self):
         self.pair()
+        self.output([*self.run_on("b", "--wire", "auto"), "true"])
         self.assertIn("the node 'b' uses iWARP", self.refusal("set b delay=1ms,loss=1%"))
         self.assertIn("no faults", self.fault("show"))
 
@@ -202,6 +227,20 @@ class Hosts(Apart, Packets, Fabric):
 
 class IwarpHosts(Apart, EveryWire, Fabric):
     wire = "iwarp"
+
+
+class Rails(Fabric):
+    def test_the_second_is_the_second_at_both_ends(self):
+        for self.wire in ("auto", "roce", "iwarp"):
+            with self.subTest(self.wire):
+                a, _ = self.pair("a", "b", "--devices", "2", address="127.0.0.2")
+                self.fault("port-down a:farwire0")
+                self.assertEqual(a.ask("write 2"), "success")
+                self.fault("port-down a:farwire1")
+                a.tell("write 3")
+                self.assertFalse(a.has_answered(0.1))
+                self.fault("heal")
+                self.assertEqual(a.answer(), "success")
 
 
 class NewConnections(Fabric):
@@ -233,6 +272,8 @@ class Commands(Fabric):
         self.assertEqual(self.faults(), [*shown, "set a Delay = 5 ms", "port-down c:farwire0"])
         self.fault("heal c")
         self.assertEqual(self.faults(), ["partition a b", "set a Delay = 5 ms"])
+        self.fault("set a delay=5ms loss=1%")
+        self.assertIn("set a delay=5ms,loss=1%", self.faults())
 
     def test_a_mistake_is_named_and_changes_nothing(self):
         self.fault("partition a")
@@ -244,6 +285,8 @@ class Commands(Fabric):
             ("set b qp-error=3", "is for one process's --fault"),
             ("port-down b a:farwire1", "no device 'farwire1'; it has farwire0"),
             ("heal a,d", "'d'"),
+            ("show a", "show takes no arguments"),
+            ("partition a b --oneway", "unknown option '--oneway'"),
         ):
             with self.subTest(words):
                 self.assertIn(cause, self.refusal(words))

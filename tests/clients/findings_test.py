@@ -43,6 +43,13 @@ class Suppressions(TestCase):
                 self.assertEqual(self.status_with(text, encoding), 0)
         self.assertEqual(self.status_with("\ufeff# 上\noverlapping-receives\n", "utf-16-be"), 0)
 
+    def test_generated_lines_keep_the_encoding(self):
+        for encoding in ("utf-8", "utf-16-le", "utf-16-be"):
+            with self.subTest(encoding):
+                self.file.write_bytes("\ufeffleak\r\n".encode(encoding))
+                checked(f"--gen-suppressions={self.file}")
+                self.assertEqual(checked("--suppressions", self.file).returncode, 0)
+
     def test_a_wrong_line_is_refused(self):
         self.file.write_text("leak\r\noverlaping-receives\n")
         refusal = self.complaint([FARWIRE, "run", "--suppressions", self.file, "true"], 2)
@@ -68,6 +75,10 @@ class Rules(TestCase):
         for rules, status in (("all,-overlapping-receives", 0), ("leak", 0), ("-leak", 9), ("On", 9)):
             with self.subTest(rules):
                 self.assertEqual(checked(f"--check={rules}").returncode, status)
+
+    def test_a_list_needs_its_equals_sign(self):
+        self.assertIn("write --check=leak", self.complaint([FARWIRE, "run", "--check", "leak", "--", "true"], 2))
+        self.assertEqual(self.output([FARWIRE, "run", "--check", "echo", "--", "a"]), "-- a\n")
 
     def test_each_of_strict_stands_alone(self):
         for rule, case in (
@@ -100,6 +111,10 @@ class Runs(TestCase):
                 result = launch([FARWIRE, "run", f"--require-traffic={demand}", *TRAFFIC])
                 self.assertEqual(result.stderr, shortfall and f"farwire: {shortfall}\n")
                 self.assertEqual(result.returncode, bool(shortfall))
+
+    def test_an_amount_holds_for_each_program_after_it(self):
+        result = launch([FARWIRE, "run", "--require-traffic=1M:fio,traf*", *TRAFFIC])
+        self.assertIn("in 'traf*', and 1048576 were required", result.stderr)
 
     def test_traffic_counts_wherever_its_counters_are_kept(self):
         inner = [FARWIRE, "run", "--keep-counters", self.scratch_folder(), *TRAFFIC]

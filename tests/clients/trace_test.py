@@ -32,6 +32,13 @@ class Trace(TestCase):
         ):
             self.assertEqual(len(re.findall(pattern, text)), count, f"{pattern}\n{text}")
 
+    def test_it_adds_to_a_log_that_has_the_program_s_output(self):
+        log = self.scratch_folder() / "log"
+        for name in ("/dev/stdout", "-"):
+            script = f'{{ echo first; "$0" run --trace {name} ibv_devices; }} >"$1" 2>&1'
+            self.output(["sh", "-c", script, FARWIRE, log])
+            self.assertRegex(log.read_text(), r"(?s)^first\n\d.*ibv_get_device_list.*node GUID")
+
     def test_it_can_leave_out_the_data_path(self):
         text = self.trace("calls", PROGRAMS / "traffic", "2", options=["--trace-data", "off"])
         self.assertIn("rdma_connect(", text)

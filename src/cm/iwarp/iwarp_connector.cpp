@@ -37,6 +37,11 @@ class TcpPort final : public Port {
                                            Session::Observer& observer) override {
     if (path.qp_type != IBV_QPT_RC)
       return transport_.device().capabilities().refuse("connect a UC or UD QP");
+    // The kernel would call from 127.0.0.1, which is the first device's.
+    if (address_.ip.is_wildcard() && host::device_of_loopback(path.local.ip).value_or(0) != 0) {
+      address_ = path.local;
+      socket_ = {};
+    }
     auto socket = hand_over();
     if (!socket) return pass_on(socket);
     return std::make_unique<IwarpSession>(transport_, std::move(*socket), path, ours, observer);

@@ -61,22 +61,29 @@ IwarpSession::~IwarpSession() {
 
 // The active side
 
-// In a fabric the kernel would connect, whatever the faults. So the attempt waits here instead.
-bool IwarpSession::is_cut_off() {
+// In a fabric the kernel would connect at once, whatever the faults. So the attempt waits here
+// instead: while the way is cut, and for the delay of a round trip.
+bool IwarpSession::is_held_by_fabric() {
   core::FabricPort* fabric = transport_.device().fabric();
   if (fabric == nullptr) return false;
-  const std::string cause =
-      fabric->why_cut(fabric->end_at(path_.local.ip), fabric->member_at_tcp_port(path_.remote));
-  if (cause.empty()) return false;
+  const fabric::End near = fabric->end_at(path_.local.ip);
+  const fabric::End far = fabric->member_at_tcp_port(path_.remote);
+  const std::string cut = fabric->why_cut(near, far);
   const Instant now = Clock::now();
-  cut_off_until_ = std::min(cut_off_until_, now + transport_.timeout());
-  stage_ = Stage::cut_off;
-  now < cut_off_until_ ? schedule(deadline_ = now + 20ms) : give_up({ETIMEDOUT, cause});
+  held_since_ = std::min(held_since_, now);
+  const Instant due = held_since_ + 2 * fabric->plan().between(near, far).packets.delay;
+  if (cut.empty() && now >= due) return false;
+  stage_ = Stage::held;
+  if (now < held_since_ + transport_.timeout()) {
+    schedule(deadline_ = cut.empty() ? std::min(due, now + 20ms) : now + 20ms);
+  } else {
+    give_up({ETIMEDOUT, cut.empty() ? "the fabric's delay is longer than the timeout" : cut});
+  }
   return true;
 }
 
 void IwarpSession::dial() {
-  if (is_cut_off()) return;
+  if (is_held_by_fabric()) return;
   stage_ = Stage::dialling;
   socket_.tune(transport_.timeout(), path_.traffic_class);
   const auto dialled = socket_.connect(path_.remote).and_then([&]() REQUIRES(worker_lock) {
@@ -147,7 +154,7 @@ void IwarpSession::on_reply(const wire::MpaGreeting& reply) {
 void IwarpSession::run(Instant now) {
   if (stage_ > Stage::request_sent) return;
   if (now < deadline_) return schedule(deadline_);
-  if (stage_ == Stage::cut_off) return dial();
+  if (stage_ == Stage::held) return dial();
   if (stage_ == Stage::dialling) {
     return give_up({ETIMEDOUT, "it is down, or a firewall drops connections to that TCP port"});
   }

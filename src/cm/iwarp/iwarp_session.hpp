@@ -36,7 +36,7 @@ class IwarpSession final : public Session, iwarp::Stream::Observer, Watcher, Tas
 
  private:
   enum class Stage : uint8_t {
-    cut_off,     // By a fault of the fabric.
+    held,        // By a fault of the fabric.
     redialling,  // Nobody was listening a moment ago.
     dialling,
     request_sent,
@@ -50,7 +50,7 @@ class IwarpSession final : public Session, iwarp::Stream::Observer, Watcher, Tas
   void run(Instant now) override REQUIRES(worker_lock);
   void on_closed() override REQUIRES(worker_lock);
 
-  bool is_cut_off() REQUIRES(worker_lock);
+  bool is_held_by_fabric() REQUIRES(worker_lock);
   void dial() REQUIRES(worker_lock);
   void on_dialled(int error) REQUIRES(worker_lock);
   void on_reply(const wire::MpaGreeting& reply) REQUIRES(worker_lock);
@@ -72,7 +72,7 @@ class IwarpSession final : public Session, iwarp::Stream::Observer, Watcher, Tas
   GreetingReader reader_{wire::MpaGreeting::Kind::reply};
   Backoff no_listener_;
   Instant deadline_ = never;
-  Instant cut_off_until_ = never;  // When to give up.
+  Instant held_since_ = never;
 };
 
 }  // namespace farwire::cm

@@ -47,7 +47,7 @@ Result<std::unique_ptr<FabricPort>> FabricPort::join(Device& device) {
       port->acceptor_.emplace(device.worker(), port->listener_.get(), answer, host::Users::any);
   if (auto started = acceptor.start(); !started) return pass_on(started);
   port->plan();
-  port->members();  // It clears away those that have ended.
+  port->members();  // It clears away those that ended long ago.
   return port;
 }
 
@@ -76,7 +76,7 @@ const fabric::Plan& FabricPort::plan() {
     return plan_;
   }
   const bool was_down = std::exchange(plan_, std::move(*read)).is_down(end());
-  if (plan_.is_down(end()) != was_down) device_.port().force_down(!was_down);
+  if (plan_.is_down(end()) != was_down) device_.port().force_down(Port::DownBy::fabric, !was_down);
   for (const auto& on_change : subscribers_) on_change();
   return plan_;
 }

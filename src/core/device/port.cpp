@@ -31,14 +31,14 @@ void Port::follow(const Settings& settings, const host::Network& network) {
   if (next->gids != before->gids) raise_(IBV_EVENT_GID_CHANGE);
 }
 
-void Port::force_down(bool is_down) {
+void Port::force_down(DownBy cause, bool is_down) {
   const Lock lock(lock_);
-  is_forced_down_ = is_down;
+  forced_down_[static_cast<size_t>(cause)] = is_down;
   update_state();
 }
 
 void Port::update_state() {
-  const bool is_up = identity_->is_up && !is_forced_down_;
+  const bool is_up = identity_->is_up && forced_down_.none();
   if (is_up_.exchange(is_up) != is_up) raise_(is_up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
 }
 

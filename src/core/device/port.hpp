@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <bit>
+#include <bitset>
 #include <functional>
 #include <memory>
 
@@ -44,7 +45,8 @@ class Port {
 
   // These raise the events that an adapter would.
   void follow(const Settings& settings, const host::Network& network);
-  void force_down(bool is_down);
+  enum class DownBy : uint8_t { fault_option, fabric };
+  void force_down(DownBy cause, bool is_down);
 
   // For the handlers of fork, since a child may query a port that it has inherited.
   Mutex& mutex() const { return lock_; }
@@ -56,7 +58,7 @@ class Port {
   const Raise raise_;
   mutable Mutex lock_;
   std::shared_ptr<const host::PortIdentity> identity_ GUARDED_BY(lock_);
-  bool is_forced_down_ GUARDED_BY(lock_) = false;
+  std::bitset<2> forced_down_ GUARDED_BY(lock_);  // By DownBy.
   std::atomic<uint16_t> lid_;
   std::atomic<unsigned> mtu_;
   std::atomic<bool> is_up_;

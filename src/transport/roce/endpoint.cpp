@@ -54,6 +54,9 @@ void Endpoint::pump(Instant now, bool has_turn, uint32_t extra_packets) {
   if (qp().is_reliable()) {
     const bool may_send = has_turn || peer_->waiting.empty();
     allowance = may_send ? std::min(allowance, peer_->flow.allowance()) : 0;
+  } else if (link_) {
+    const uint32_t fit = LocalLink::room_bytes / core::bytes_of(qp().attributes().path_mtu);
+    allowance = link_->is_congested(now) ? 0 : std::min(allowance, fit);
   }
   const bool wants_more = requester->transmit(now, allowance);
   if (take_up_failure()) return;

@@ -27,10 +27,18 @@ class LocalLink final : public PacketSink, Watcher {
   std::span<std::byte> add(const Route& route, const wire::Headers& headers,
                            size_t payload_size) override;
   void take_back() override;
+  // Unless it is, a burst of `room_bytes` fits. Nothing else paces UC and UD, so they wait for
+  // this. A peer that reads nothing for long is no longer waited for, and loses packets.
+  bool is_congested(Instant now) {
+    full_since_ = socket_.is_mostly_empty() ? never : std::min(full_since_, now);
+    return full_since_ != never && now - full_since_ < patience_with_a_reader;
+  }
+  static constexpr uint32_t room_bytes = 96 << 10;
   bool leads_to(const ucred& process) const { return socket_.leads_to(process); }
 
  private:
   friend class LocalPort;
+  static constexpr Duration patience_with_a_reader = 500ms;
 
   // Nothing comes this way but the end.
   bool has_ended() const;
@@ -39,6 +47,7 @@ class LocalLink final : public PacketSink, Watcher {
   LocalPort& port_;
   host::SlotNumber slot_;
   host::LocalSocket socket_;
+  Instant full_since_ = never;
 };
 
 // Calls need the worker's lock.

@@ -190,6 +190,7 @@ core::DatagramService::Sent RoceTransport::send_datagram(core::QueuePair& qp,
   if (!route) return Sent::lost;
   if (destination.local) {
     const auto link = datagram_link_to(host::slot_of(request.datagram.qp_number));
+    if (link && link->is_congested(Clock::now())) return Sent::not_yet;
     if (link) return send_along(*link, *route, qp, request);
     if (!is_only_wire()) return Sent::out_of_reach;
   }
@@ -280,14 +281,22 @@ void RoceTransport::on_packet(const Received& received) {
 [[gnu::noinline]] void RoceTransport::cross_fabric(const Received& received) {
   core::FabricPort& fabric = *device_.fabric();
   const wire::Headers& headers = received.packet.headers;
-  if (headers.destination_qp == wire::management_qp || fabric.plan().is_empty()) {
+  // The UDP port applies --fault to its own packets.
+  core::Observer* observer = received.local_sender ? device_.observer() : nullptr;
+  if (headers.destination_qp == wire::management_qp ||
+      (fabric.plan().is_empty() && observer == nullptr)) {
     return arrive(received);
   }
   const core::QueuePair* qp = device_.find_qp(headers.destination_qp);
   const bool is_connected = headers.service != wire::Service::ud && qp != nullptr;
   const uint32_t sender = is_connected ? qp->attributes().dest_qp_num : headers.source_qp;
-  const auto fate =
+  auto fate =
       fabric.fate_of(fabric.member_at(received.route.source, host::slot_of(sender)), fabric.end());
+  if (observer != nullptr) {
+    const auto injected = observer->fate_of_packet(received.size);
+    fate.copies *= injected.flipped_bit ? 0 : injected.copies;
+    fate.delay += injected.delay;
+  }
   std::function<void()> deliver = [&]() REQUIRES(worker_lock) { arrive(received); };
   if (fate.delay != Duration{}) {
     const auto payload = received.packet.payload;

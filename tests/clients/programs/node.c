@@ -1,5 +1,6 @@
 // One end of a connection that a test drives. Each line of its input gets one of output:
 //   listen PORT | accept | connect ADDRESS PORT | write NUMBER | peek | event | port-event DEVICE
+//   datagrams | send-datagram QP | count-datagrams
 // `write` puts the number in the peer's memory and reads it back, and `peek` shows our own.
 
 #include <poll.h>
@@ -83,6 +84,21 @@ static const char* port_event(int device) {
   return ibv_event_type_str(event.event_type);
 }
 
+static void open_for_datagrams(void) {
+  create_qps(IBV_QPT_UD);
+  bring_both_up();
+  for (size_t offset = 0; offset < 256; offset += 64) post_receive(offset, 64);
+  CHECK((handle = ibv_create_ah(pd, &near.attributes.ah_attr)) != NULL);
+}
+
+static void send_datagram(uint32_t qp_number) {
+  struct Request one = request(IBV_WR_SEND, 8);
+  one.work.wr.ud.ah = handle;
+  one.work.wr.ud.remote_qpn = qp_number;
+  one.work.wr.ud.remote_qkey = queue_key;
+  perform(one);
+}
+
 int main(void) {
   CHECK((channel = rdma_create_event_channel()) != NULL);
   for (char line[80]; fgets(line, sizeof line, stdin) != NULL; fflush(stdout)) {
@@ -103,6 +119,16 @@ int main(void) {
       puts(connect_to(address_of(strtok(NULL, " "), number)));
     } else if (strcmp(command, "write") == 0) {
       puts(write_number(number));
+    } else if (strcmp(command, "datagrams") == 0) {
+      open_for_datagrams();
+      printf("%u\n", far.qp->qp_num);
+    } else if (strcmp(command, "send-datagram") == 0) {
+      send_datagram(number);
+      puts("success");
+    } else if (strcmp(command, "count-datagrams") == 0) {
+      int count = 0;
+      for (struct ibv_wc result; completes_within(&far, count == 0 ? 5 : 0.1, &result);) ++count;
+      printf("%d\n", count);
     } else if (strcmp(command, "peek") == 0) {
       printf("%d\n", (int)__atomic_load_n(&words[0], __ATOMIC_ACQUIRE));
     } else {

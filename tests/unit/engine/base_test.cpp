@@ -15,6 +15,7 @@
 #include "util/log.hpp"
 #include "util/mutex.hpp"
 #include "util/ring.hpp"
+#include "util/suppressions.hpp"
 #include "util/text.hpp"
 
 namespace farwire {
@@ -148,6 +149,14 @@ TEST(Printable, EscapesWhatCouldDriveATerminal) {
   EXPECT_EQ(printable("gr\xc3\xbcn"), "gr\xc3\xbcn");
   EXPECT_EQ(printable("a\x1b[2J\n"), "a\\x1b[2J\\x0a");
   EXPECT_EQ(printable("\xc2\x9b \xc0\x80 \xe2\x82"), "\\xc2\\x9b \\xc0\\x80 \\xe2\\x82");
+}
+
+TEST(Suppressions, NameAFunctionUpToItsParameters) {
+  for (const std::string bare : {"app::(anonymous namespace)::open", "Job::operator()", "operator<",
+                                 "Box<void (int)>::operator->", "Box<int>::operator<< <char>"}) {
+    EXPECT_EQ(bare_function_name(bare + "(int (*)()) const"), bare);
+  }
+  EXPECT_EQ(bare_function_name("post.constprop.0"), "post");
 }
 
 TEST(Sizes, AreReadAsPeopleTypeThem) {
