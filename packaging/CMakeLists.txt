@@ -2,7 +2,7 @@
 set(manual share/doc/farwire)
 install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/CHANGELOG.md
               ${PROJECT_SOURCE_DIR}/LICENSE
-              ${PROJECT_SOURCE_DIR}/CONTRIBUTING.md farwire-nfs-gateway.service DESTINATION ${manual})
+              ${PROJECT_SOURCE_DIR}/CONTRIBUTING.md DESTINATION ${manual})
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples
         DESTINATION ${manual} PATTERN farwire.1 EXCLUDE)
 install(FILES ${PROJECT_SOURCE_DIR}/docs/farwire.1 DESTINATION share/man/man1)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import api
 import checking
+import lnet
 import matches
 import networks
 import ordinary
@@ -42,7 +43,7 @@ ROWS = [
     *ordinary.ROWS,
     *speed.ROWS,
     *(name for rows in MATCHES.values() for name in rows),
-    *(name for table in (api, storage, resources, scaling) for name in table.ROWS),
+    *(name for table in (api, storage, lnet, resources, scaling) for name in table.ROWS),
 ]
 TIERS = ["auto", "map", "copy", "ring"]
 
@@ -109,6 +110,7 @@ def main() -> int:
     for known, report in (
         (api.ROWS.keys(), api.report),
         (storage.ROWS.keys(), storage.report),
+        (lnet.ROWS.keys(), lnet.report),
         (resources.ROWS.keys(), resources.report),
         (scaling.ROWS.keys(), scaling.report),
     ):

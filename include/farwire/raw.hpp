@@ -78,6 +78,8 @@ class FARWIRE_API RawRequest {
   Route route() const;
   // InfiniBand and RoCE add zeros to it.
   Message private_data() const;
+  // With up to 148 bytes, which the peer finds in its private_data() after establish() has thrown.
+  void refuse(Bytes private_data);
 
  private:
   friend class RawConnection;
@@ -88,7 +90,9 @@ class FARWIRE_API RawRequest {
 class FARWIRE_API RawConnection {
  public:
   // Both prepare a connection on which up to `receives` receives can be posted at once.
-  RawConnection(std::string_view address, size_t receives, const Options& options = {});
+  // `source` is the address and port to call from, if that matters.
+  RawConnection(std::string_view address, size_t receives, const Options& options = {},
+                std::string_view source = {});
   RawConnection(RawRequest request, size_t receives);
   RawConnection(RawConnection&& other) noexcept = default;
   RawConnection& operator=(RawConnection&& other) noexcept;

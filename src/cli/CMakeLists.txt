@@ -28,8 +28,11 @@ function(farwire_helper target name)
   install(TARGETS ${target} RUNTIME DESTINATION ${FARWIRE_PRIVATE_LIBDIR})
 endfunction()
 
-farwire_helper(farwire_gateway farwire-nfs-gateway gateway/advice.cpp gateway/main.cpp)
+farwire_helper(farwire_gateway farwire-nfs-gateway gateway/advice.cpp gateway/nfs_main.cpp
+               gateway/program.cpp)
 target_link_libraries(farwire_gateway PRIVATE farwire_host farwire_nfs)
+farwire_helper(farwire_router farwire-lnet gateway/lnet_main.cpp gateway/program.cpp)
+target_link_libraries(farwire_router PRIVATE farwire_lnet)
 
 if(FARWIRE_SANITIZE)
   return()  # No test of those builds runs `farwire bench`.

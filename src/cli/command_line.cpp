@@ -32,6 +32,8 @@ constexpr auto subcommands = std::to_array<Subcommand>({
      "Break or heal a fabric: farwire fault --fabric FOLDER partition a b,c"},
     {"bench", Action::bench, "Measure each wire beside TCP, on this host or between two"},
     {"nfs-gateway", Action::gateway, "Serve NFS over RDMA, in front of a server that speaks TCP"},
+    {"lnet-router", Action::router, "Route Lustre's network between RDMA and TCP"},
+    {"lnet-ping", Action::ping, "Ask a node of Lustre's network for its NIDs and their states"},
 });
 
 bool takes_value(std::string_view argument) {
@@ -90,19 +92,30 @@ void add_settings(CLI::App& command) {
   }
 }
 
-void add_gateway_options(CLI::App& command) {
-  for (const auto& [name, variable, value_name, help] : gateway::options) {
-    add_option(command, name, variable, value_name, help)->take_all();
+std::span<const gateway::Option> gateway_options(Action action) {
+  switch (action) {
+    case Action::gateway: return gateway::nfs_options;
+    case Action::router: return gateway::router_options;
+    case Action::ping: return gateway::ping_options;
+    default: return {};
   }
 }
 
+void add_gateway_options(CLI::App& command, Action action, Request& request) {
+  for (const gateway::Option& option : gateway_options(action)) {
+    add_option(command, option.name, option.variable, option.value_name, option.help)->take_all();
+  }
+  if (action != Action::ping) return;
+  command.add_option("NID", request.peer, "Such as 192.0.2.2@o2ib")->required();
+  command.add_flag("--json", request.json, "Print JSON");
+}
+
 void gather_gateway_options(const CLI::App& command, Request& request) {
-  for (const gateway::Option& option : gateway::options) {
+  for (const gateway::Option& option : gateway_options(request.action)) {
     const std::vector<std::string>& given = command.get_option(option.name)->results();
     if (given.empty()) continue;
-    const bool adds_up = option.name == gateway::allow.name;
     request.options.push_back(
-        {option.variable, adds_up ? fmt::to_string(fmt::join(given, ",")) : given.back()});
+        {option.variable, option.adds_up ? fmt::to_string(fmt::join(given, ",")) : given.back()});
   }
   // Whoever names a wire means farwire's own, even on a machine that has an adapter.
   if (request.settings.wire != Wire::automatic) {
@@ -281,7 +294,7 @@ void describe(CLI::App& app, Request& request) {
     } else {
       if (subcommand.action == Action::doctor) add_path_test(command, request);
       if (subcommand.action == Action::bench) add_bench_options(command, request);
-      if (subcommand.action == Action::gateway) add_gateway_options(command);
+      add_gateway_options(command, subcommand.action, request);
       if (subcommand.action == Action::run) {
         command
             .add_option("-n,--ranks", "Start so many copies on this host, as the ranks of a group")
@@ -367,7 +380,7 @@ Result<Request> parse_command_line(std::span<char*> arguments) {
   if (request.action == Action::bench) {
     if (auto checked = check_bench(command, request); !checked) return pass_on(checked);
   }
-  if (request.action == Action::gateway) gather_gateway_options(command, request);
+  if (!gateway_options(request.action).empty()) gather_gateway_options(command, request);
   if (request.action == Action::run && request.command.empty()) {
     return fail(EINVAL, "'run' needs a command, as in 'farwire run -- ibv_devinfo'");
   }

@@ -11,7 +11,7 @@
 
 namespace farwire::cli {
 
-enum class Action { print, run, env, doctor, stat, fault, bench, gateway };
+enum class Action { print, run, env, doctor, stat, fault, bench, gateway, router, ping };
 
 struct Variable {
   std::string name;
@@ -41,7 +41,7 @@ struct Request {
   bool listen = false;
   std::optional<std::string> peer;
   std::optional<unsigned> wait_seconds;
-  // For `bench`, which also uses `listen` and `peer`.
+  // For `bench`, which also uses `listen` and `peer`. `lnet-ping` uses `peer` alone.
   std::string listen_address;
   double trial_seconds = 0.5;
 };

@@ -109,6 +109,10 @@ Status serve(const Request& request) {
     case Action::fault: return run_fault_command(request);
     case Action::bench: return start_bench(request);
     case Action::gateway: return start_helper(request, {"farwire-nfs-gateway"});
+    case Action::router: return start_helper(request, {"farwire-lnet"});
+    case Action::ping:
+      return start_helper(
+          request, {"farwire-lnet", request.peer.value_or(""), request.json ? "json" : "text"});
   }
   return failure;
 }

@@ -34,7 +34,7 @@ class Layers(unittest.TestCase):
             ("src/api/b.cpp", "<infiniband/verbs.h>"),
             ("src/api/b.cpp", '"a.hpp"'),
             ("src/api/b.cpp", '"util/a.hpp"'),
-            ("src/nfs/b.cpp", "<farwire/a.hpp>"),
+            ("src/gateway/b.cpp", "<farwire/a.hpp>"),
         ):
             with self.subTest(source=source, header=header):
                 self.assertEqual(check(source, header), (0, ""))
@@ -48,8 +48,8 @@ class Layers(unittest.TestCase):
             ("src/transport/shm/b.cpp", '"transport/roce/a.hpp"', "no transport knows another"),
             ("src/api/b.cpp", '"core/a.hpp"', "public verbs and rdma_cm only"),
             ("include/farwire/b.hpp", '"api/a.hpp"', "public headers only"),
-            ("src/nfs/b.cpp", '"api/a.hpp"', "the C++ API only"),
-            ("src/nfs/b.cpp", "<rdma/rdma_cma.h>", "the C++ API only"),
+            ("src/gateway/b.cpp", '"api/a.hpp"', "the C++ API only"),
+            ("src/gateway/b.cpp", "<rdma/rdma_cma.h>", "the C++ API only"),
             ("src/misc/b.cpp", "<vector>", "in no layer"),
         ):
             with self.subTest(source=source, header=header):

@@ -22,6 +22,7 @@ endfunction()
 # The one file that it needs, since the rest of the CM takes long to build.
 farwire_fuzzer(exchange 10000 farwire_wire)
 target_sources(fuzz-exchange PRIVATE ${PROJECT_SOURCE_DIR}/src/cm/ib/exchange.cpp)
+farwire_fuzzer(lnet 50000 farwire_lnet_protocol)
 farwire_fuzzer(parsers 100000 farwire_wire)
 farwire_fuzzer(rpc 100000 farwire_nfs_protocol)
 farwire_fuzzer(rsocket 100000 farwire_util)

@@ -22,7 +22,7 @@ class Input {
   }
   template <class Integer>
   Integer take() {
-    Integer value = 0;
+    Integer value{};
     std::ranges::copy(bytes(sizeof value), reinterpret_cast<std::byte*>(&value));
     return value;
   }

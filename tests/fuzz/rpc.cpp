@@ -1,8 +1,8 @@
 // Any bytes as a client's Send, and any more as the server's reply to it.
 #include <vector>
 
+#include "gateway/nfs/chunks.hpp"
 #include "input.hpp"
-#include "nfs/chunks.hpp"
 
 namespace farwire::fuzz {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "farwire/memory.hpp"
 #include "farwire/raw.hpp"
-#include "nfs/header.hpp"
+#include "gateway/nfs/header.hpp"
 #include "rpc.hpp"
 #include "util/descriptor.hpp"
 

@@ -106,8 +106,10 @@ void CmConnection::establish(std::span<const std::byte> private_data) {
   is_request_ = false;
 }
 
-void CmConnection::close() noexcept {
-  if (id_ && is_request_) id_.get_deleter().calls->rdma_reject(id_.get(), nullptr, 0);
+void CmConnection::close(std::span<const std::byte> refusal) noexcept {
+  if (id_ && is_request_)
+    id_.get_deleter().calls->rdma_reject(id_.get(), refusal.data(),
+                                         static_cast<uint8_t>(refusal.size()));
   id_.reset();
 }
 

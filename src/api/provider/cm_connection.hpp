@@ -28,7 +28,7 @@ class CmConnection {
   void establish(std::span<const std::byte> private_data);
   void disconnect() const { id_.get_deleter().calls->rdma_disconnect(id_.get()); }
   // Refuses a request that has not been accepted. The QP is destroyed, but the addresses stay.
-  void close() noexcept;
+  void close(std::span<const std::byte> refusal = {}) noexcept;
   // For an owner that rejects a request itself.
   CmId take_id();
 

@@ -33,10 +33,17 @@ Message RawRequest::private_data() const {
   return detail::usable(link_, "RawRequest").private_data();
 }
 
-RawConnection::RawConnection(std::string_view address, size_t receives, const Options& options) {
+void RawRequest::refuse(Bytes private_data) {
+  detail::usable(link_, "RawRequest").refuse(private_data);
+}
+
+RawConnection::RawConnection(std::string_view address, size_t receives, const Options& options,
+                             std::string_view source) {
   detail::check_options(options);
   link_ = std::make_shared<detail::RawLink>(options);
-  link_->find_route(detail::resolve(address, detail::Purpose::connect));
+  std::optional<detail::Address> from;
+  if (!source.empty()) from = detail::resolve(source, detail::Purpose::listen).front();
+  link_->find_route(detail::resolve(address, detail::Purpose::connect), from);
   link_->create_qp(receives);
 }
 

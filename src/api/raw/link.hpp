@@ -27,11 +27,12 @@ class RawLink : public std::enable_shared_from_this<RawLink> {
 
   // The life of the connection: link_setup.cpp.
 
-  void find_route(const std::vector<Address>& addresses);
+  void find_route(const std::vector<Address>& addresses, std::optional<Address> source);
   // On the library's thread.
   void adopt(const CmEvent& request, CmId id);
   void create_qp(size_t receives);
   void establish(Bytes private_data);
+  void refuse(Bytes private_data);
   void close() noexcept;
 
   bool is_inherited() const { return ancestry_.is_inherited(); }

@@ -32,12 +32,12 @@ CmEvent RawLink::next_event(Instant deadline) {
   return std::move(*event);
 }
 
-void RawLink::find_route(const std::vector<Address>& addresses) {
+void RawLink::find_route(const std::vector<Address>& addresses, std::optional<Address> source) {
   const Instant deadline = after(options_.timeout);
   const std::vector<Way> ways = ways_to(addresses, options_.provider);
   for (const Way& way : ways) {
     try {
-      cm_.resolve(way, std::nullopt, token_);
+      cm_.resolve(way, source, token_);
       while (cm_.on_event(next_event(deadline)) != CmConnection::Progress::routed) continue;
       return;
     } catch (const Error& error) {
@@ -115,6 +115,16 @@ void RawLink::establish(Bytes private_data) {
     close();
     throw;
   }
+}
+
+void RawLink::refuse(Bytes private_data) {
+  constexpr size_t room = 148;  // As on InfiniBand.
+  if (private_data.size() > room) {
+    fail(Errc::invalid_argument, "private data has at most {} bytes here, not {}", room,
+         private_data.size());
+  }
+  cm_.close(private_data);
+  close();
 }
 
 // The QP is destroyed, so the program's buffers are free by the time it hears of the end.

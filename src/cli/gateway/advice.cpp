@@ -5,9 +5,8 @@
 
 #include <cstdlib>
 
-#include "cli/gateway/options.hpp"
+#include "cli/gateway/program.hpp"
 #include "host/port_identity.hpp"
-#include "nfs/subnet.hpp"
 #include "settings/settings.hpp"
 #include "util/text.hpp"
 
@@ -15,12 +14,12 @@ namespace farwire::cli::gateway {
 namespace {
 
 struct Neighbours {
-  nfs::Subnet subnet;
+  Subnet subnet;
   std::string interface;
 };
 
-nfs::Subnet subnet_of(const host::InterfaceAddress& address) {
-  return nfs::Subnet::parse(fmt::format("{}/{}", address.ip.text(), address.prefix_length)).value();
+Subnet subnet_of(const host::InterfaceAddress& address) {
+  return Subnet::parse(fmt::format("{}/{}", address.ip.text(), address.prefix_length)).value();
 }
 
 std::optional<host::IpAddress> resolve(const std::string& name) {
@@ -64,7 +63,7 @@ std::string command_so_far() {
   for (const SettingOption& it : setting_options()) {
     add(it.option, it.variable, it.value_name != nullptr);
   }
-  for (const Option& it : options) add(it.name, it.variable, it.value_name != nullptr);
+  for (const Option& it : nfs_options) add(it.name, it.variable, it.value_name != nullptr);
   return command;
 }
 

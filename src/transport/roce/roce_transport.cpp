@@ -300,12 +300,13 @@ void RoceTransport::on_packet(const Received& received) {
   std::function<void()> deliver = [&]() REQUIRES(worker_lock) { arrive(received); };
   if (fate.delay != Duration{}) {
     const auto payload = received.packet.payload;
-    deliver = [this, late = received,
-               kept = std::vector(payload.begin(), payload.end())]() mutable REQUIRES(worker_lock) {
-      late.packet.payload = kept;
-      arrive(late);
-      end_of_batch();
-    };
+    deliver = [this, received, kept = std::vector(payload.begin(), payload.end())]()
+                  REQUIRES(worker_lock) {
+                    Received late = received;
+                    late.packet.payload = kept;
+                    arrive(late);
+                    end_of_batch();
+                  };
   }
   if (!fabric.carry(fate, deliver)) on_dropped(host::Drop::injected);
 }

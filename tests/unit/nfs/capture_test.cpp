@@ -5,7 +5,7 @@
 #include <set>
 
 #include "captures.hpp"
-#include "nfs/chunks.hpp"
+#include "gateway/nfs/chunks.hpp"
 #include "rpc.hpp"
 #include "wire/ib_packet.hpp"
 #include "wire/mpa.hpp"

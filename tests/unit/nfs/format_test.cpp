@@ -1,8 +1,8 @@
 // The rules that need no connection.
 #include <gtest/gtest.h>
 
-#include "nfs/chunks.hpp"
-#include "nfs/subnet.hpp"
+#include "gateway/common/subnet.hpp"
+#include "gateway/nfs/chunks.hpp"
 #include "rpc.hpp"
 
 namespace farwire::nfs {
@@ -79,7 +79,7 @@ TEST(Terms, AreFoundBehindOtherPrivateDataAndIgnoredInAnotherVersion) {
 
 TEST(Subnet, IsReadAsPeopleWriteIt) {
   const auto read = [](const char* text) {
-    const auto subnet = Subnet::parse(text);
+    const auto subnet = gateway::Subnet::parse(text);
     return subnet ? subnet->text() : "invalid";
   };
   EXPECT_EQ(read("192.0.2.77/26"), "192.0.2.64/26");
@@ -90,8 +90,8 @@ TEST(Subnet, IsReadAsPeopleWriteIt) {
                            "192.0.2.0/255.0.255.0", "::/255.0.0.0", "192.0.2.0/-1"}) {
     EXPECT_EQ(read(text), "invalid") << text;
   }
-  EXPECT_FALSE(Subnet::parse("::/0")->contains(*Subnet::parse("192.0.2.1")));
-  EXPECT_TRUE(Subnet::parse("0.0.0.0/0")->contains(*Subnet::parse("192.0.2.1")));
+  EXPECT_FALSE(gateway::Subnet::parse("::/0")->contains(*gateway::Subnet::parse("192.0.2.1")));
+  EXPECT_TRUE(gateway::Subnet::parse("0.0.0.0/0")->contains(*gateway::Subnet::parse("192.0.2.1")));
 }
 
 }  // namespace

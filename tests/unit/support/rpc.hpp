@@ -1,7 +1,7 @@
 // The beginnings of RPC messages.
 #pragma once
 
-#include "nfs/xdr.hpp"
+#include "gateway/nfs/xdr.hpp"
 
 namespace farwire::nfs {
 

@@ -1,0 +1,1 @@
+farwire_unit_test(lnet ONE_THREAD SOURCES capture_test.cpp LIBRARIES farwire_lnet_protocol)
