@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <latch>
 #include <thread>
 
 #include "harness/end.hpp"
@@ -147,9 +148,14 @@ const auto losses = std::to_array<Loss>({
      [] {
        mallopt(M_MMAP_MAX, 0);
        static std::array<void*, 2> blocks;
+       static std::latch allocated(1);
+       // If it ended, another thread might take its arena over, and keep the heap in use.
        std::thread([] {
          std::ranges::generate(blocks, [] { return std::malloc(huge_block); });
-       }).join();
+         allocated.count_down();
+         for (;;) pause();
+       }).detach();
+       allocated.wait();
        return Doomed{pages_in(blocks[1], huge_block), [] { std::free(blocks[1]); }};
      },
      true},
@@ -217,7 +223,8 @@ class MappingLoss : public testing::TestWithParam<Loss> {
 
   static void replace(const Doomed& doomed) {
     doomed.take_away();
-    map_unseen(doomed.bytes);
+    const bool is_replaced = map_unseen(doomed.bytes);
+    EXPECT_TRUE(is_replaced || !GetParam().needs_glibcs_malloc) << "malloc has kept the pages";
     fill(doomed.bytes, new_seed);
   }
 };
