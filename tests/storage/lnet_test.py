@@ -212,8 +212,17 @@ class Rules(Routed):
             node.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2 * MIB)
             node.socket.setblocking(False)
             node.socket.send(node.message(PUT, f"127.0.3.{number % 16}@o2ib", MIB) + payload)
-        self.await_counters(lambda now: now["connections"] == 256 and now["buffer_bytes"] >= 14 * MIB)
+        self.await_counters(lambda now: now["connections"] == 256 and now["buffer_bytes"] >= 13 * MIB)
         self.assertLess(kibibytes("VmHWM") - before, 16 * 1024 + 256 * 8 + 16 * 256)
+
+    def test_absent_nodes_cannot_keep_all_buffers(self):
+        self.start_router("--buffers", "8M")
+        client, _, node = Peer(self, CLIENT), Peer(self, SERVER), RawNode(self, "127.0.2.1").hello()
+        for number in range(7):
+            node.socket.sendall(node.message(PUT, f"127.0.3.{number}@o2ib", MIB) + bytes(MIB))
+        self.await_counters(lambda now: now["forwarded"] == 7)
+        self.assertEqual(client.ask(f"put {SERVER} {MIB} 1"), "ok")
+        self.await_words("have waited too long")
 
     def test_it_says_what_it_lacks(self):
         router = [LAUNCHER, "lnet-router", "--nid", RDMA_SIDE]
@@ -221,6 +230,7 @@ class Rules(Routed):
         self.assertIn("'1.2.3@tcp' is not valid", self.complaint([*router, "--nid", "1.2.3@tcp"], 2))
         router += ["--nid", TCP_SIDE]
         self.assertIn("--allow must name", self.complaint(router, 2))
+        self.assertIn("addresses of IPv4", self.complaint([*router, "--allow", "::1"], 2))
         weak = ["setpriv", "--bounding-set=-net_bind_service", *router, "--allow", "127.0.0.1"]
         self.assertRegex(self.complaint(weak, 1), "(?s)CAP_NET_BIND_SERVICE.*Grant it.*--tcp-port")
         self.assertIn("no answer from 127.0.0.9@tcp", self.complaint([LAUNCHER, "lnet-ping", "127.0.0.9"], 1))

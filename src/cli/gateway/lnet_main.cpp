@@ -1,4 +1,6 @@
 // The program behind `farwire lnet-router`, and with a NID and a format behind `farwire lnet-ping`.
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdio>
 
@@ -51,6 +53,8 @@ lnet::RouterSettings read_router_settings() {
         "--allow must name the nodes of each side, as in --allow 192.0.2.0/24,198.51.100.0/24, "
         "since Lustre trusts whoever the router admits");
   }
+  if (const std::string_view list = text_of(allow_nodes); list.find(':') != std::string_view::npos)
+    refuse(allow_nodes, list, "addresses of IPv4, as NIDs have");
   read(max_connections, settings.node.most_connections, count_from, size_t{4}, size_t{65536},
        "a number from 4 to 65536");
   read(buffers, settings.buffer_bytes, size_from, 8 * mib, mib * mib, "a size from 8 MiB to 1 TiB");
@@ -83,6 +87,10 @@ int ping(std::string_view text, bool as_json) {
   const auto nid = Nid::parse(text);
   if (!nid)
     throw std::invalid_argument(fmt::format("'{}' is not valid; use {}", text, form_of_a_nid));
+  if (access("/sys/module/lnet", F_OK) == 0) {
+    throw std::runtime_error(
+        "this host runs LNet, whose connections a ping with its NID would end; use lnetctl ping");
+  }
   const auto [data, round_trip] = lnet::ping(*nid, read_ports(), 10s);
   const bool is_routing = (data.features & lnet::PingData::is_not_routing) == 0;
   const double microseconds = std::chrono::duration<double, std::micro>(round_trip).count();

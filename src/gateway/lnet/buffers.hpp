@@ -12,6 +12,8 @@ namespace farwire::lnet {
 
 // Real nodes give a transfer up after 49 s.
 inline constexpr Duration peers_patience = 49s;
+// What waits for a peer holds up others. That is not worth it for one which takes nothing so long.
+inline constexpr Duration patience_with_a_stuck_peer = 5s;
 
 class Buffers;
 
@@ -46,7 +48,8 @@ struct Packet {
   Instant arrival{};
 };
 
-// All payloads, within a limit. No peer can take it all, by sending slowly or by receiving slowly.
+// All payloads, within a limit and with a share for each peer. Small ones, such as pings and
+// Lustre's requests, are counted apart, and so find room while bulk data has taken all that it may.
 class Buffers {
  public:
   Buffers(size_t limit, size_t share) : limit_(limit), share_(share) {}
@@ -58,10 +61,13 @@ class Buffers {
   // Whether or not there is room.
   Buffer take(Nid from, Nid to, size_t size);
   Packet make_packet(const Header& header, ByteView payload);
-  // Whether the peer's share is full, and nothing has left it since then.
-  bool has_been_stuck_since(Nid to, Instant time) const;
+  // Each of these is for payloads of that size's class.
+  bool is_full(size_t size) const;
+  bool is_share_full(Nid to, size_t size) const;
+  // Whether some wait for the peer, and it has taken none for long.
+  bool is_stuck(Nid to, size_t size, Instant now) const;
 
-  size_t used() const { return used_; }
+  size_t used() const { return used_[0] + used_[1]; }
   // It grows whenever there may be more room.
   uint64_t releases() const { return releases_; }
 
@@ -74,16 +80,19 @@ class Buffers {
     Instant last_departure = Clock::now();
   };
 
-  Account account_of(Nid peer) const;
-  void close_if_empty(Nid peer);
+  using Key = std::pair<Nid, bool>;  // And whether it is for large payloads.
+
+  Account account_of(Key key) const;
+  void close_if_empty(Key key);
   void end_filling(Buffer::Hold& hold);
   void give_back(Buffer::Hold& hold);
   std::byte* map_block(size_t size);
 
   size_t limit_, share_;
-  size_t used_ = 0, spare_ = 0;
+  std::array<size_t, 2> used_{};  // By small payloads, and by large ones.
+  size_t spare_ = 0;
   uint64_t releases_ = 0;
-  std::map<Nid, Account> accounts_;
+  std::map<Key, Account> accounts_;
   std::multimap<size_t, std::byte*> spare_blocks_;  // Fresh pages would each cost a fault.
 };
 

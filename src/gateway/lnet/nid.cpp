@@ -8,6 +8,9 @@
 namespace farwire::lnet {
 
 std::optional<Nid> Nid::parse(std::string_view text) {
+  // Lustre's tools print the kernel's PID before it.
+  constexpr std::string_view pid = "12345-";
+  if (trimmed(text).starts_with(pid)) text = trimmed(text).substr(pid.size());
   const size_t at = text.find('@');
   const std::string network =
       at == std::string_view::npos ? "tcp" : lower_case(trimmed(text.substr(at + 1)));

@@ -13,7 +13,7 @@ namespace {
 
 // socklnd's own choice between its connections.
 constexpr size_t smallest_large = 1024;
-constexpr size_t most_setups = 256;
+constexpr ptrdiff_t most_setups = 256;
 constexpr Duration shortest_pause = 100ms, longest_pause = 2s;
 
 bool is_large(const Packet& packet) { return packet.header.payload_length >= smallest_large; }
@@ -128,12 +128,22 @@ void Node::review(Instant now) {
     attempt(link, now, [&] { link.check_time(now); });
   }
   ready_.insert(waiting_.begin(), waiting_.end());
-  for (auto& [nid, neighbour] : neighbours_) {
-    size_t expired = 0;
-    for (auto& queue : neighbour.queues) {
-      expired += std::erase_if(
-          queue, [&](const Packet& packet) { return now - packet.arrival > peers_patience; });
+  // Enough dead neighbours would fill all buffers with their shares.
+  const auto is_given_up = [&](Nid nid, const Packet& packet) {
+    const size_t size = packet.header.payload_length;
+    return now - packet.arrival > peers_patience ||
+           (!waiting_.empty() && buffers_.is_full(size) && buffers_.is_stuck(nid, size, now));
+  };
+  for (auto& entry : neighbours_) {
+    const Nid nid = entry.first;
+    std::vector<Packet> dropped;  // Each that is freed would change the verdict on the next.
+    for (auto& queue : entry.second.queues) {
+      const auto kept = [&](const Packet& packet) { return !is_given_up(nid, packet); };
+      const auto first = std::stable_partition(queue.begin(), queue.end(), kept);
+      std::move(first, queue.end(), std::back_inserter(dropped));
+      queue.erase(first, queue.end());
     }
+    const size_t expired = dropped.size();
     if (expired != 0)
       log_.mention("{} message(s) for {} have waited too long, and are dropped", expired,
                    nid.text());
@@ -144,11 +154,16 @@ void Node::review(Instant now) {
 
 // Setting up
 
+// Calls to silent nodes last long, and must not keep callers out.
+bool Node::has_room_for(Nid neighbour, bool is_call) const {
+  const auto alike = std::ranges::count(setups_, is_call, &Setup::is_call);
+  return links_.size() + setups_.size() < settings_.most_connections &&
+         (neighbour.driver() == Driver::tcp || alike < most_setups);
+}
+
 std::string_view Node::objection_to(Nid caller) const {
   if (!gateway::admits(settings_.allowed, caller.host())) return "--allow does not name it";
-  const bool has_room =
-      links_.size() + setups_.size() < settings_.most_connections && setups_.size() < most_setups;
-  return has_room ? "" : "there are too many connections";
+  return has_room_for(caller, false) ? "" : "there are too many connections";
 }
 
 void Node::take_callers(Network& network) try {
@@ -218,7 +233,7 @@ void Node::call(Nid nid, Neighbour& neighbour, Instant now) try {
   const Interface& interface = std::ranges::find(networks_, nid.network(), [](const Network& it) {
                                  return it.interface.self.nid.network();
                                })->interface;
-  if (links_.size() >= settings_.most_connections || setups_.size() >= most_setups) {
+  if (!has_room_for(nid, true)) {
     throw std::runtime_error("there are too many connections");
   }
   if (nid.driver() == Driver::tcp) {

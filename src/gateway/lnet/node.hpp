@@ -74,6 +74,7 @@ class Node {
 
   void watch(int descriptor, uint32_t events, void* token) const;
   void wait_for_events(Instant deadline);
+  bool has_room_for(Nid neighbour, bool is_call) const;
   std::string_view objection_to(Nid caller) const;
   void take_callers(Network& network);
   void start_setup(Nid neighbour, bool is_call, std::function<std::unique_ptr<Link>()> make);

@@ -9,9 +9,6 @@ using Verdict = Intake::Admission::Verdict;
 
 // As a real router. Nodes ping their routers every minute.
 constexpr Duration silence_of_a_dead_side = 110s;
-// A message that waits holds up its sender's others. It is not worth that for a peer which has
-// stopped.
-constexpr Duration patience_with_a_stuck_peer = 5s;
 // After this its sender would give up the whole connection.
 constexpr Duration longest_wait_for_room = peers_patience - 9s;
 
@@ -91,7 +88,8 @@ Intake::Admission Routing::admit(Nid peer, const Header& header, Instant arrival
   if (buffers_.has_room(peer, next, header.payload_length)) {
     return {Verdict::take, buffers_.take(peer, next, header.payload_length)};
   }
-  if (buffers_.has_been_stuck_since(next, now - patience_with_a_stuck_peer)) {
+  if (buffers_.is_share_full(next, header.payload_length) &&
+      buffers_.is_stuck(next, header.payload_length, now)) {
     return drop(header, "that peer takes nothing, and its share of the buffers is full");
   }
   return now - arrival < longest_wait_for_room ? Admission{Verdict::wait}

@@ -132,7 +132,7 @@ TEST(LnetCaptures, AreAllUnderstood) {
 }
 
 TEST(Nid, IsReadAsPeopleTypeIt) {
-  for (const char* text : {"192.0.2.2@o2ib", "192.0.2.2@o2ib0", " 192.0.2.2@O2IB "}) {
+  for (const char* text : {"192.0.2.2@o2ib", "12345-192.0.2.2@o2ib0", " 192.0.2.2@O2IB "}) {
     EXPECT_EQ(Nid::parse(text).value().bits, 0x00050000c0000202);
   }
   EXPECT_EQ(Nid::parse("192.0.2.2@TCP12").value().text(), "192.0.2.2@tcp12");
