@@ -15,6 +15,8 @@ CABLE_NUMBERS = itertools.count()
 class Host:
     """This namespace, with the addresses that peers use and the options of the launcher."""
 
+    is_emulated = False
+
     def __init__(self, ipv4, ipv6=None, options=(), launcher=FARWIRE):
         self.ipv4, self.ipv6, self.options, self.launcher = ipv4, ipv6, options, launcher
         self.tables = Path("/proc/net")

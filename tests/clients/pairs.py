@@ -79,7 +79,16 @@ class Pairs(TestCase):
     def check_perftest(self, program, *options):
         command = [program, *options]
         listener = self.rdma_listener if "-R" in options else self.tcp_listener
-        _, client = self.pair(command, listener(PERFTEST_PORT), [*command, self.server.ipv4])
+        for tries_left in (2, 1, 0):
+            try:
+                _, client = self.pair(command, listener(PERFTEST_PORT), [*command, self.server.ipv4])
+                break
+            except AssertionError as failure:
+                # With -R the client makes a second connection without waiting for the server's
+                # second listener, and an emulated server can lose that race by any margin.
+                is_early = re.search(r"RDMA_CM_EVENT_REJECTED; error: (8|-111)\.", str(failure))
+                if not (tries_left and is_early and self.server.is_emulated):
+                    raise
         # Bytes, iterations, and then the figures, of which some may round to 0.
         row = re.search(r"#bytes.*\n(?:[A-Z].*\n)* \d+\s+\d+\s+([\d. \t]*)", client)
         # On a busy or emulated CPU, perftest may fail to time its own clock.

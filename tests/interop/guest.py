@@ -24,6 +24,8 @@ def in_guest(script):
 
 
 class Guest(Host):
+    is_emulated = True
+
     def __init__(self, driver):
         super().__init__("192.0.2.2", "2001:db8::2")
         self.driver = driver
