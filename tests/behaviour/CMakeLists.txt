@@ -114,7 +114,7 @@ if(NOT FARWIRE_SANITIZE)
   farwire_behaviour_test(hosts hosts)
   farwire_behaviour_test(iwarp-hosts hosts OPTIONS --wire iwarp --iwarp-crc off
     FILTER Write.*:Read.*:Send.*:Ordering.*:SeveralDevices.*:CmAddress.*:CmPort.*:CmKilledPeer.*)
-  farwire_behaviour_test(policy-off veth OPTIONS --poll-policy off)
+  farwire_behaviour_test(policy-off veth LABEL long OPTIONS --poll-policy off)
   farwire_behaviour_test(policy-ring veth OPTIONS --poll-policy ring)
   farwire_behaviour_test(policy-random veth OPTIONS --poll-policy random --seed 1)
   farwire_behaviour_test(four-devices veth OPTIONS --devices 4 FILTER Device.*:Cm*:Model.*:Several*)
