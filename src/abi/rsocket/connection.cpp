@@ -107,9 +107,8 @@ void Connection::on_completion(const ibv_wc& completion) {
   }
   if (completion.status != IBV_WC_SUCCESS) {
     const bool is_news = !std::exchange(is_flushed_, true) && !stream_->has_peer_left();
-    if (is_news && completion.status != IBV_WC_WR_FLUSH_ERR) {
-      error_ = completion.status == IBV_WC_RETRY_EXC_ERR ? ETIMEDOUT : ECONNRESET;
-    }
+    // Never ETIMEDOUT: retries also run out, at once, on a peer that was killed.
+    if (is_news && completion.status != IBV_WC_WR_FLUSH_ERR) error_ = ECONNRESET;
     return;
   }
   if (completion.wr_id == id_of_a_send || error_ != 0) return;
