@@ -12,6 +12,8 @@ from speed import RATIO
 
 # The larger run fits fewer caches, and timings swing, so level is not exactly 1.
 LEVEL = Target("at most", 1.5, RATIO)
+# Two threads that do not hinder each other take half the time for each.
+HALVED = Target("at most", 0.6, RATIO)
 HEADER = ["Work", "For each", "Small", "Large", "Median", "Range", "Target", "Verdict"]
 
 
@@ -22,6 +24,7 @@ class Work:
     large: int
     target: Target = LEVEL
     has_memory: bool = True
+    options: tuple[str, ...] = ()
 
 
 ROWS = {
@@ -29,17 +32,19 @@ ROWS = {
     "scale-regions": Work("regions", 10_000, 100_000),
     "scale-processes": Work("processes", 50, 500),
     "scale-connections": Work("connections", 100, 1000),
-    # Two threads that do not hinder each other take half the time for each.
-    "scale-threads": Work("threads", 1, 2, Target("at most", 0.6, RATIO), has_memory=False),
+    "scale-threads": Work("threads", 1, 2, HALVED, has_memory=False),
+    "scale-threads-map": Work(
+        "threads", 1, 2, HALVED, has_memory=False, options=("--shm-tier", "map")
+    ),
 }
 UNITS = {"seconds": ("time", 1e6, "{:,.1f} us"), "bytes": ("memory", 1 / 1024, "{:,.2f} KiB")}
 
 
 def lines_for(machine: Machine, work: Work, rounds: int) -> list[list[str]]:
-    label = f"{work.name}: {work.small:,} and {work.large:,}"
+    label = " ".join([f"{work.name}: {work.small:,} and {work.large:,}", *work.options])
 
     def cost_of_each(count: int) -> dict[str, float]:
-        figures = figures_of(machine, [], "bench-scaling", work.name, str(count))
+        figures = figures_of(machine, [*work.options], "bench-scaling", work.name, str(count))
         return {key: value / count for key, value in figures.items()}
 
     try:
