@@ -127,7 +127,7 @@ if(NOT FARWIRE_SANITIZE)
     set(stepping loopback FILTER Stepping* OPTIONS --poll-policy ${policy})
     farwire_behaviour_test(stepping-${policy} ${stepping} ENVIRONMENT BEHAVIOUR_STRIDE=197)
     farwire_behaviour_test(every-step-${policy} ${stepping} LABEL long ENVIRONMENT BEHAVIOUR_STRIDE=1)
-    set_tests_properties(behaviour.every-step-${policy} PROPERTIES TIMEOUT 7200)
+    set_tests_properties(behaviour.every-step-${policy} PROPERTIES TIMEOUT 7200 COST 1800)
   endforeach()
   farwire_behaviour_test(jemalloc loopback FILTER Mapping* ENVIRONMENT LD_PRELOAD=libjemalloc.so.2)
   # The groups that use reliable connections alone. A QP that has closed cannot repeat a lost ACK.
