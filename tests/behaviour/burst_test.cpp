@@ -31,7 +31,7 @@ void await_burst(const End& end, size_t seed) {
   EXPECT_TRUE(holds(bytes, seed));
 }
 
-// Opens the window of a wire that has one, and makes the poster pass for a polling program.
+// Makes the poster pass for a polling program.
 void warm_up(const End& end) {
   for (int round = 0; round < 4; ++round) {
     post_burst(end, 1);
@@ -51,16 +51,18 @@ TEST(Burst, LeavesThoughTheProgramMakesNoFurtherCall) {
 
 void expect_burst_before(const Side& ending) {
   FARWIRE_ONLY("an adapter is quick enough, but nothing promises it");
+  // On RC a late ACK shrinks RoCEv2's congestion window, which would then hold the burst back.
+  const Settings settings{.type = on_roce() ? IBV_QPT_UC : IBV_QPT_RC};
   run(
       [=](const Link& link) {
-        End a(link);
+        End a(link, settings);
         warm_up(a);
         a.sync();
         post_burst(a, 2);
         ending(a);
       },
-      [](const Link& link) {
-        const End b(link);
+      [=](const Link& link) {
+        const End b(link, settings);
         b.sync();
         await_burst(b, 2);
       });
@@ -78,7 +80,7 @@ TEST(Burst, LeavesBeforeItsRegionGoes) {
   SKIP_IF(on_shared_memory(), "a Write that is taken back from its owner reads its source again");
   expect_burst_before([](End& a) {
     a.buffer.deregister();
-    a.completion();  // It fails if a late ACK has the Write sent again.
+    for (size_t n = 0; n < burst_length; ++n) a.success();
   });
 }
 
