@@ -104,6 +104,10 @@ class Routed(TestCase):
     def await_counters(self, condition):
         self.router.wait_until(lambda: condition(json.loads(self.counter_file.read_text())))
 
+    def kibibytes(self, name):
+        status = Path(f"/proc/{self.router.process.pid}/status").read_text()
+        return int(re.search(rf"{name}:\s+(\d+)", status)[1])
+
     def assert_routes(self, client, server, sizes=(100, MIB)):
         for size in sizes:
             for verb in ("put", "get"):
@@ -161,6 +165,31 @@ class Iwarp(Roce):
     wire = "iwarp"
 
 
+class Crowd(Routed):
+    wire = "iwarp"
+
+    def test_256_rdma_peers_cost_no_more_than_the_stated_memory(self):
+        self.start_router("--buffers", "16M")
+        _, before = Peer(self, SERVER), self.kibibytes("VmRSS")
+        peers = [Peer(self, f"127.0.2.{number}@o2ib") for number in range(256)]
+        for verb in ("put", "get"):
+            for peer in peers:
+                peer.tell(f"{verb} {SERVER} {MIB} 1")
+            self.assertEqual({peer.answer() for peer in peers}, {"ok"}, self.router.last_output())
+        self.assertLess(self.kibibytes("VmHWM") - before, 16 * 1024 + 256 * 200)
+
+    def test_calls_to_silent_nodes_keep_no_caller_out(self):
+        self.start_router()
+        _, node = Peer(self, SERVER), RawNode(self, "127.0.1.9").hello()
+        for number in range(257):
+            address = f"127.0.{2 + number // 256}.{number % 256}"
+            self.enterContext(socket.create_server((address, 987)))
+            node.socket.sendall(node.message(PUT, f"{address}@o2ib"))
+        self.await_words("there are too many connections")
+        self.assertEqual(Peer(self, CLIENT).ask(f"put {SERVER} 1 1"), "ok")
+        self.assertNotIn("is refused", self.router.output())
+
+
 class Rules(Routed):
     def test_a_wrong_message_ends_its_connection_and_no_other(self):
         self.start_router()
@@ -204,16 +233,24 @@ class Rules(Routed):
 
     def test_256_peers_cost_no_more_than_the_stated_memory(self):
         self.start_router("--buffers", "16M")
-        status = Path(f"/proc/{self.router.process.pid}/status")
-        kibibytes = lambda name: int(re.search(rf"{name}:\s+(\d+)", status.read_text())[1])
-        before, payload = kibibytes("VmRSS"), random.Random(1).randbytes(MIB)
+        before, payload = self.kibibytes("VmRSS"), random.Random(1).randbytes(MIB)
         for number in range(256):
             node = RawNode(self, f"127.0.2.{number}").hello()
             node.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2 * MIB)
             node.socket.setblocking(False)
             node.socket.send(node.message(PUT, f"127.0.3.{number % 16}@o2ib", MIB) + payload)
         self.await_counters(lambda now: now["connections"] == 256 and now["buffer_bytes"] >= 13 * MIB)
-        self.assertLess(kibibytes("VmHWM") - before, 16 * 1024 + 256 * 8 + 16 * 256)
+        self.assertLess(self.kibibytes("VmHWM") - before, 16 * 1024 + 256 * 8 + 16 * 256)
+
+    def test_a_caller_past_the_limit_is_refused_until_another_leaves(self):
+        self.start_router("--max-connections", "4")
+        nodes = [RawNode(self, f"127.0.2.{number}").hello() for number in range(4)]
+        self.assertEqual([len(node.read(56)) for node in nodes], [56] * 4)
+        self.assertEqual(RawNode(self, "127.0.2.4").read(1), b"")
+        self.await_words("127.0.2.4@tcp is refused: there are too many connections")
+        nodes[0].socket.close()
+        self.await_words("a connection to 127.0.2.0@tcp has ended")
+        self.assertEqual(len(RawNode(self, "127.0.2.5").hello().read(56)), 56)
 
     def test_absent_nodes_cannot_keep_all_buffers(self):
         self.start_router("--buffers", "8M")
