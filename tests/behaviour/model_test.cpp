@@ -3,6 +3,7 @@
 // BEHAVIOUR_SEED=N replays one connection, and BEHAVIOUR_SEEDS=N runs more.
 #include <arpa/inet.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "harness/end.hpp"

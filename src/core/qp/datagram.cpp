@@ -5,6 +5,7 @@
 #include "core/qp/queue_pair.hpp"
 #include "util/backoff.hpp"
 #include "util/cancellation.hpp"
+#include "util/log.hpp"
 
 namespace farwire::core {
 namespace {

@@ -1,6 +1,7 @@
 #include "gateway/lnet/routing.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace farwire::lnet {
 namespace {

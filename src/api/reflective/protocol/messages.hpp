@@ -1,6 +1,8 @@
 // What the members of a reflective memory tell each other. Any change needs a new protocol_version.
 #pragma once
 
+#include <algorithm>
+
 #include "api/reflective/protocol/versions.hpp"
 #include "api/support.hpp"
 #include "farwire/reflective.hpp"
@@ -127,7 +129,12 @@ class Encoder {
   }
 
  private:
-  void append(Bytes bytes) { bytes_.insert(bytes_.end(), bytes.begin(), bytes.end()); }
+  // GCC 12 warns falsely of insert() on a vector whose size it knows.
+  void append(Bytes bytes) {
+    const size_t start = bytes_.size();
+    bytes_.resize(start + bytes.size());
+    std::copy_n(bytes.data(), bytes.size(), bytes_.data() + start);
+  }
 
   std::vector<std::byte> bytes_;
   Record last_{};
