@@ -1,5 +1,6 @@
-# The part with no I/O, which the simulation links too.
-add_library(farwire_replica STATIC support.cpp
+# The part with no I/O, which the simulation links too. It is no archive, since the tarball hides
+# the symbols of those.
+add_library(farwire_replica OBJECT support.cpp
   reflective/protocol/copy.cpp reflective/protocol/lock.cpp reflective/protocol/membership.cpp
   reflective/protocol/merging.cpp reflective/protocol/replica.cpp reflective/protocol/store.cpp
   reflective/protocol/voting.cpp)
