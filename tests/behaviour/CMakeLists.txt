@@ -152,11 +152,12 @@ if(NOT FARWIRE_SANITIZE)
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/on-rxe ${PROJECT_SOURCE_DIR}/../shared/kernel-peer
                    $<TARGET_FILE:behaviour> --gtest_brief=1)
   set(launcher ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/farwire)
+  # Under emulation the gaps between posts are too long for them to count as a stream.
   add_test(NAME behaviour.yama
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/under-yama ${PROJECT_SOURCE_DIR}/../shared/kernel-peer
                    env BEHAVIOUR_LAUNCHER=${launcher} ${launcher} run --wire shm --
                    $<TARGET_FILE:behaviour> --gtest_brief=1
-                   --gtest_filter=Tier.*:Write.*:Read.*:Atomic.*:Send.*)
+                   --gtest_filter=Tier.*:Write.*:Read.*:Atomic.*:Send.*-Tier.AStream*)
   set_tests_properties(behaviour.rxe behaviour.yama PROPERTIES LABELS long TIMEOUT 900
                        SKIP_RETURN_CODE 77)
 endif()
