@@ -89,8 +89,10 @@ Result<uint16_t> EphemeralPorts::take() {
     if (!hold && hold.error().code == EADDRINUSE) continue;
     if (!hold) return pass_on(hold);
     blocks_.push_back(std::move(*hold));
+    // Servers favour round numbers, so a block's first port must be no likelier than the others.
+    const uint64_t turn = random_bits();
     for (unsigned offset = 0; offset < ports_per_block; ++offset) {
-      free_.push_back(static_cast<uint16_t>(first + offset));
+      free_.push_back(static_cast<uint16_t>(first + (turn + offset) % ports_per_block));
     }
   }
   if (free_.empty()) return fail(EADDRNOTAVAIL, "all source ports are in use");

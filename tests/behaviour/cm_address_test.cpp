@@ -109,6 +109,25 @@ TEST(CmAddress, AWildcardListenerIsReachedThroughEitherOfTwoInterfaces) {
   }
 }
 
+// uDAPL binds to port 0, and its dtest then listens on 0xb0c0.
+TEST(CmAddress, PortZeroDoesNotFavourRoundNumbers) {
+  run([] {
+    int round_ones = 0;
+    for (int n = 0; n < 8; ++n) {
+      Process binder(
+          [](const Link& link) {
+            const Cm cm;
+            const Id id = cm.bind(Address::of_host());
+            link.tell(ntohs(rdma_get_src_port(id.get())));
+          },
+          Host::same);
+      round_ones += binder.link().hear<uint16_t>() % 32 == 0 ? 1 : 0;
+      binder.join();
+    }
+    EXPECT_LT(round_ones, 8);
+  });
+}
+
 TEST(CmAddress, BindingToTheInterfaceFindsTheDevice) {
   run([] {
     const Cm cm;
